@@ -1,0 +1,68 @@
+"""Reading users' text files, and writing folders that are either whole or absent."""
+
+import gzip
+import hashlib
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from dragoman.errors import InvalidInputError, SetupError
+
+STANDARD_STREAM = Path("-")
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """Opens UTF-8 text with its line endings intact. Only a line feed ends a line."""
+    try:
+        if path.suffix == ".gz":
+            with gzip.open(path, "rt", encoding="utf-8-sig", newline="\n") as file:
+                yield file
+        else:
+            piped = path == STANDARD_STREAM
+            source = sys.stdin.fileno() if piped else path
+            with open(source, encoding="utf-8-sig", newline="\n", closefd=not piped) as file:  # noqa: PTH123
+                yield file
+    except UnicodeDecodeError:
+        name = "The input" if path == STANDARD_STREAM else path
+        raise InvalidInputError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    with open_text(path) as file:
+        for line in file:
+            yield line.removesuffix("\n").removesuffix("\r")
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def atomic_folder(destination: Path, marker: str) -> Iterator[Path]:
+    """Yields a draft folder that becomes `destination` if the block succeeds.
+
+    A folder that is already there is replaced only if it is empty or holds `marker`, which shows that we wrote it.
+    """
+    if destination.exists() and not (destination / marker).exists() and any(destination.iterdir()):
+        raise SetupError(f"{destination} already holds other files. Choose a new or empty folder.")
+    destination = destination.resolve()
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{destination.name}.draft-", dir=destination.parent) as scratch:
+        draft = Path(scratch) / "new"
+        draft.mkdir()
+        yield draft
+        if destination.exists():
+            destination.rename(Path(scratch) / "old")
+        draft.rename(destination)
+
+
+def remove_drafts(destination: Path) -> None:
+    """Clears away what a killed `atomic_folder` left. The caller must be the only writer."""
+    for draft in destination.parent.glob(f".{destination.name}.draft-*"):
+        shutil.rmtree(draft)

@@ -1,0 +1,53 @@
+"""BCP 47 language codes: one spelling for every model family, and the match of a request to what is served."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+from langcodes import Language, LanguageTagError, standardize_tag
+
+from dragoman.errors import UnsupportedLanguageError
+
+ANY_LANGUAGE = "mul"
+"""The source of a model that reads many languages and need not be told which."""
+
+_SAME_LANGUAGE = {"nb": "no", "fil": "tl"}
+_RIGHT_TO_LEFT_SCRIPTS = {"Adlm", "Arab", "Hebr", "Nkoo", "Rohg", "Syrc", "Thaa"}
+
+
+def normalize(code: str) -> str:
+    """`deu_Latn` is `de`, `cmn_Hans` is `zh-Hans` and `PT_br` is `pt-BR`."""
+    try:
+        if len(code) > 35:  # The longest tag that RFC 5646 asks anyone to accept.
+            raise LanguageTagError
+        language = Language.get(standardize_tag(code, macro=True))
+    except (LanguageTagError, AssertionError, IndexError):
+        raise UnsupportedLanguageError(f"{code[:40]!r} is not a language code. Use one like 'de' or 'pt-BR'.") from None
+    if language.language != "zh" and language.script == Language.make(language.language).maximize().script:
+        language = language.update_dict({"script": None})
+    return language.to_tag()
+
+
+@lru_cache(maxsize=4096)
+def _parts(code: str) -> tuple[str | None, str | None, str | None]:
+    """The language, its stated or likeliest script, and the stated region."""
+    tag = Language.get(normalize(code))
+    return _SAME_LANGUAGE.get(tag.language or "", tag.language), tag.maximize().script, tag.territory
+
+
+def best_match(wanted: str, offered: Iterable[str]) -> str | None:
+    """The offered code with the same language and script: of the same region, else of none, else of any."""
+    language, script, region = _parts(wanted)
+    matches = (code for code in offered if _parts(code)[:2] == (language, script))
+    return min(matches, key=lambda code: (_parts(code)[2] != region, _parts(code)[2] is not None), default=None)
+
+
+def base_language(code: str) -> str:
+    return code.partition("-")[0]
+
+
+def is_right_to_left(code: str) -> bool:
+    return _parts(code)[1] in _RIGHT_TO_LEFT_SCRIPTS
+
+
+def english_name(code: str) -> str:
+    return Language.get(code).display_name()

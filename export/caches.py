@@ -1,0 +1,100 @@
+"""Attention over the decoder's caches: the one place where the graphs for the CPU and for CUDA differ."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from dragoman.bundle import CacheShape
+from dragoman.export.graph import Value, ints
+from dragoman.export.layers import Layers
+from dragoman.runtime import IN_PLACE
+
+
+class CachedAttention(ABC):
+    """For one step, in which each row adds one token to its own caches and reads them."""
+
+    def __init__(self, layers: Layers, shape: CacheShape, positions: Value, source_lengths: Value) -> None:
+        self.layers, self.graph, self.shape = layers, layers.graph, shape
+        self._positions = positions
+        self._own_extent = self._extent(self.graph.op("Add", positions, ints(1)))
+        self._source_extent = self._extent(source_lengths)
+        self._bias = None
+        if layers.config.positions == "relative":
+            steps = np.arange(shape.capacity)
+            table = layers.floats(  # [position, heads, 1, capacity]
+                "decoder.step_offsets",
+                lambda: layers.offset_bias("decoder", steps - steps[:, None]).transpose(1, 0, 2)[:, :, None],
+            )
+            self._bias = self.graph.op("Gather", table, positions)
+
+    def attend(self, layer: int, projections: Value) -> Value:
+        graph = self.graph
+        query, *fresh = graph.split(graph.reshape(projections, 0, 1, -1), 3)
+        caches = []
+        for name, entry in zip(self._inputs("self", layer), fresh, strict=True):
+            written = graph.op("TensorScatter", name, self._entry(entry), self._positions)
+            caches.append(graph.output(f"{name}{IN_PLACE}written", written))
+        return graph.reshape(self._read(query, caches, self._own_extent, self._bias), 0, -1)
+
+    def attend_to_source(self, layer: int, query: Value) -> Value:
+        query = self.graph.reshape(query, 0, 1, -1)
+        return self.graph.reshape(self._read(query, self._inputs("cross", layer), self._source_extent, None), 0, -1)
+
+    def _inputs(self, kind: str, layer: int) -> list[Value]:
+        dtype = np.int8 if self.layers.int8 else self.layers.dtype
+        return [self.graph.input(f"{kind}_{part}.{layer}", dtype, self._plane_shape()) for part in ("key", "value")]
+
+    @abstractmethod
+    def _plane_shape(self) -> list[int | None]: ...
+
+    @abstractmethod
+    def _extent(self, lengths: Value) -> Value:
+        """Lengths, as the attention operator wants them."""
+
+    @abstractmethod
+    def _entry(self, projection: Value) -> Value:
+        """A [rows, 1, attention width] key or value, as the cache holds it."""
+
+    @abstractmethod
+    def _read(self, query: Value, caches: list[Value], extent: Value, bias: Value | None) -> Value: ...
+
+
+class CpuAttention(CachedAttention):
+    """GroupQueryAttention reads int8 and only the filled positions. It could append too, but does so 10 times slower."""
+
+    def __init__(self, layers: Layers, shape: CacheShape, positions: Value, source_lengths: Value) -> None:
+        super().__init__(layers, shape, positions, source_lengths)
+        rows = self.graph.reshape(self.graph.cast(positions, np.float32), -1, 1, 1)
+        self._nothing = self.graph.op("Tile", rows, ints(1, 0, layers.config.attention_width))  # [rows, 0, width]
+
+    def _plane_shape(self) -> list[int | None]:
+        return [None, self.shape.heads, self.shape.capacity, self.shape.head_size]
+
+    def _extent(self, lengths: Value) -> Value:
+        return self.graph.cast(self.graph.op("Sub", lengths, ints(1)), np.int32)
+
+    def _entry(self, projection: Value) -> Value:
+        return self.graph.reshape(to_cache_type(self.layers, projection), 0, self.shape.heads, 1, -1)
+
+    def _read(self, query: Value, caches: list[Value], extent: Value, bias: Value | None) -> Value:
+        graph, heads, int8 = self.graph, self.shape.heads, self.layers.int8
+        scale = np.ones(1, np.float32) if int8 else None
+        mixed, *presents = graph.multi_op(
+            "com.microsoft.GroupQueryAttention",
+            3,
+            *(query, self._nothing, self._nothing, *caches, extent, np.int32(self.shape.capacity)),
+            *(None, None, None, bias, None, scale, scale),
+            num_heads=heads,
+            kv_num_heads=heads,
+            causal=0,
+            scale=self.layers.config.attention_scale,
+            **({"k_quant_type": "PER_TENSOR", "v_quant_type": "PER_TENSOR", "kv_cache_bit_width": 8} if int8 else {}),
+        )
+        for cache, present in zip(caches, presents, strict=True):  # Unless they share its buffer, the cache is copied.
+            graph.output(f"{cache.partition(IN_PLACE)[0]}{IN_PLACE}read", present)
+        return mixed
+
+
+def to_cache_type(layers: Layers, value: Value) -> Value:
+    """In int8 the weights were rescaled so that keys and values need only be rounded."""
+    return layers.graph.op("QuantizeLinear", value, np.float32(1), np.int8(0)) if layers.int8 else value

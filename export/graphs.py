@@ -1,0 +1,70 @@
+"""A bundle's graphs. docs/models.md lists their inputs and outputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dragoman.bundle import CacheShape, Device, Precision
+from dragoman.export.caches import CpuAttention, to_cache_type
+from dragoman.export.graph import Graph, Value, WeightFile, ints
+from dragoman.export.layers import Layers
+from dragoman.export.output import OutputLayer
+from dragoman.export.screening import Screen
+from dragoman.export.sequences import Sequences
+from dragoman.model.checkpoint import Checkpoint
+
+
+@dataclass(frozen=True)
+class GraphWriter:
+    checkpoint: Checkpoint
+    device: Device
+    precision: Precision
+    cache: CacheShape
+    weights: WeightFile
+
+    def encoder(self) -> None:
+        """Sources to the keys and values that every decoder layer reads."""
+        layers = self._start("encoder")
+        memory = layers.memory(Sequences(layers, "source").run("encoder"), range(self.cache.layers))
+        layers.graph.output("memory", to_cache_type(layers, memory))
+        layers.graph.save()
+
+    def step(self, output: OutputLayer | Screen, with_states: bool = False) -> None:
+        """Each row's last token to its best next ones."""
+        layers = self._start("step")
+        graph = layers.graph
+        rows = graph.input("rows", np.int64, [None, 3])
+        tokens, positions, source_lengths = (graph.reshape(column, -1) for column in graph.split(rows, 3))
+        caches = CpuAttention(layers, self.cache, positions, source_lengths)
+        states = layers.stack("decoder", tokens, positions, caches.attend, caches.attend_to_source)
+        if with_states:
+            states = graph.output("states", states)
+        log_probs, ids = output.candidates(layers, states)
+        # One tensor, so that a GPU makes one copy. fp32 holds ids up to 16 million exactly.
+        graph.output("candidates", graph.op("Concat", log_probs, graph.cast(ids, np.float32), axis=1))
+        graph.save()
+
+    def score(self, output: OutputLayer) -> None:
+        """Pairs to the log-probability of each target token."""
+        layers = self._start("score")
+        graph = layers.graph
+        log_probs = output.log_probs(layers, self._read_pairs(layers, with_weights=False)[1], banned=False)
+        labels = graph.reshape(graph.input("labels", np.int64, [None]), -1, 1)
+        graph.output("log_probs", graph.reshape(graph.op("GatherElements", log_probs, labels, axis=1), -1))
+        graph.save()
+
+    def align(self, heads: Sequence[tuple[int, int]]) -> None:
+        """Pairs to these heads' cross-attention, [pairs, heads, target, source]. Later layers are left out."""
+        layers = self._start("align")
+        graph, targets = layers.graph, self._read_pairs(layers, with_weights=True)[0]
+        picked = [graph.op("Gather", targets.weights[layer], ints(head), axis=1) for layer, head in heads]
+        graph.output("attention", graph.cast(graph.op("Concat", *picked, axis=1), np.float32))
+        graph.save()
+
+    def _start(self, name: str) -> Layers:
+        return Layers(Graph(name, self.weights), self.checkpoint, self.precision)
+
+    def _read_pairs(self, layers: Layers, with_weights: bool) -> tuple[Sequences, Value]:
+        sources, targets = Sequences(layers, "source"), Sequences(layers, "target")
+        return targets, targets.run("decoder", (sources, sources.run("encoder")), with_weights)

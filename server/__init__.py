@@ -1,0 +1,1 @@
+"""Runs bundles: the text pipeline, the batching engine, the Translator and the HTTP API."""

@@ -1,0 +1,62 @@
+"""The jobs that a worker has in hand for one lane."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+
+from dragoman import runtime
+from dragoman.errors import EngineError
+from dragoman.server.engine.jobs import Align, Pair, Ticket, Translate
+from dragoman.server.engine.runner import Backend, Runner
+from dragoman.server.engine.search import Search
+
+Results = list[tuple[int, Any]]
+
+
+class DecodeBatch:
+    """Sentences join between steps and leave when they are done."""
+
+    def __init__(self, backend: Backend, runner: Runner, on_step: Callable[[int], None]) -> None:
+        self._bundle, self._runner, self._on_step = backend.bundle, runner, on_step
+        self.clear()
+
+    def clear(self) -> None:
+        self.tickets: dict[int, Ticket] = {}
+        end_id = self._bundle.tokenizer.vocabulary.end_id
+        self._search = Search(self._runner.rows, self._bundle.manifest.cache.capacity, end_id)
+
+    @property
+    def free_rows(self) -> int:
+        """None until a few are free, since the encoder is more efficient on several sentences."""
+        free = self._search.free_rows
+        return free if free >= self._runner.rows // 16 else 0
+
+    def join(self, tickets: list[Ticket]) -> Results:
+        self.tickets |= {ticket.number: ticket for ticket in tickets}
+        self._runner.load([job.source for _, job in tickets], first_row=self._search.size)
+        for number, job in tickets:
+            self._search.add(number, cast(Translate, job))
+        return []
+
+    def step(self, abandoned: list[int]) -> Results:
+        if abandoned:
+            self._search.drop(abandoned)
+        self._on_step(self._search.size)
+        done, moves = self._search.advance(self._runner.step(self._search.inputs))
+        self._runner.move(moves)
+        for number, _ in done:
+            del self.tickets[number]
+        return [(number, found or EngineError("The model's output was not a number.")) for number, found in done]
+
+
+def run_pairs(backend: Backend, tickets: list[Ticket]) -> Results:
+    """Scoring and alignment are teacher-forced, so they are done in one pass."""
+    jobs = [cast(Pair, job) for _, job in tickets]
+    feed = runtime.pack_pairs([(job.source, job.target) for job in jobs])
+    if isinstance(jobs[0], Align):
+        grids = backend.run("align", feed).mean(axis=1)  # [pairs, target, source]
+        results = [grid[: len(job.target) - 1, : len(job.source)] for job, grid in zip(jobs, grids, strict=True)]
+    else:
+        results = np.split(backend.run("score", feed), np.cumsum([len(job.target) - 1 for job in jobs])[:-1])
+    return [(ticket.number, result) for ticket, result in zip(tickets, results, strict=True)]

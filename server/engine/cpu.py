@@ -1,0 +1,91 @@
+"""Runs a bundle on the CPU."""
+
+import math
+import mmap
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from onnxruntime import InferenceSession, IOBinding
+
+from dragoman import runtime
+from dragoman.bundle import CANDIDATES, Bundle
+from dragoman.runtime import Array
+from dragoman.server.engine.search import Moves
+
+ROWS = 48
+MAX_THREADS_FOR_ONE = 8
+"""A lone worker's products are too small to gain from more."""
+
+
+class CpuBackend:
+    """Workers share its sessions. They are fastest on a thread each, but one that is alone borrows the idle cores."""
+
+    group_tokens = 80
+
+    def __init__(self, bundle: Bundle, threads: int, workers: int, is_alone: Callable[[], bool]) -> None:
+        self.bundle, self._is_alone = bundle, is_alone
+
+        def sessions(graphs: Sequence[str], threads: int) -> dict[str, InferenceSession]:
+            return {graph: runtime.open_on_cpu(bundle.folder / f"{graph}.onnx", threads) for graph in graphs}
+
+        # A session's pool has one thread fewer than it is given, since the caller works too.
+        self._in_crowd = sessions(("encoder", "step", "score", "align"), threads - workers + 1)
+        self._alone = self._in_crowd
+        if workers > 1:
+            self._alone = self._in_crowd | sessions(("encoder", "step"), min(threads, MAX_THREADS_FOR_ONE))
+
+    def session(self, graph: str) -> InferenceSession:
+        return (self._alone if self._is_alone() else self._in_crowd)[graph]
+
+    def run(self, graph: str, feed: dict[str, Array]) -> Array:
+        return runtime.run(self.session(graph), feed)[0]
+
+    def runner(self) -> "CpuRunner":
+        return CpuRunner(self)
+
+
+class CpuRunner:
+    rows = ROWS
+
+    def __init__(self, backend: CpuBackend) -> None:
+        self._backend, manifest = backend, backend.bundle.manifest
+        self._shape = shape = manifest.cache
+        dimensions = (2 * shape.layers, self.rows, shape.heads, shape.capacity, shape.head_size)
+        dtype = np.dtype(np.int8 if manifest.precision == "int8" else np.float32)
+        self._own, self._source = _sparse_zeros(dimensions, dtype), _sparse_zeros(dimensions, dtype)
+        self._inputs = np.zeros((self.rows, 3), np.int64)
+        self._candidates = np.zeros((self.rows, 2 * CANDIDATES), np.float32)
+        self._bindings: dict[tuple[InferenceSession, int], IOBinding] = {}
+
+    def load(self, sources: Sequence[list[int]], first_row: int) -> None:
+        memory = self._backend.run("encoder", runtime.pack("source", sources))
+        memory = memory.reshape(len(memory), -1, self._shape.heads, self._shape.head_size).transpose(1, 2, 0, 3)
+        start = 0
+        for row, length in enumerate(map(len, sources), first_row):
+            self._source[:, row, :, :length] = memory[:, :, start : start + length]
+            start += length
+
+    def step(self, inputs: Array) -> Array:
+        session, size = self._backend.session("step"), len(inputs)
+        self._inputs[:size] = inputs
+        if (session, size) not in self._bindings:
+            names = [*self._shape.names("self"), *self._shape.names("cross"), "rows", "candidates"]
+            arrays = [*self._own, *self._source, self._inputs, self._candidates]
+            views = runtime.share({name: array[:size] for name, array in zip(names, arrays, strict=True)})
+            self._bindings[session, size] = runtime.bind(session, views)
+        session.run_with_iobinding(self._bindings[session, size])
+        return self._candidates[:size]
+
+    def move(self, moves: Moves) -> None:
+        for origin, destination, target_length, source_length in zip(*(part.tolist() for part in moves), strict=True):
+            self._own[:, destination, :, :target_length] = self._own[:, origin, :, :target_length]
+            if source_length:
+                self._source[:, destination, :, :source_length] = self._source[:, origin, :, :source_length]
+
+
+def _sparse_zeros(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
+    """Takes memory only where it is written. NumPy's own large arrays use huge pages, which would take all of it."""
+    buffer = mmap.mmap(-1, math.prod(shape) * dtype.itemsize, access=mmap.ACCESS_COPY)
+    if hasattr(mmap, "MADV_NOHUGEPAGE"):
+        buffer.madvise(mmap.MADV_NOHUGEPAGE)
+    return np.frombuffer(buffer, dtype).reshape(shape)

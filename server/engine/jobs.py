@@ -1,0 +1,81 @@
+"""The plain data that goes into the engine and comes out of it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+@dataclass(frozen=True, slots=True)
+class Translate:
+    """Its result is a list of hypotheses, best first."""
+
+    source: list[int]
+    prompt: tuple[int, ...]
+    """The decoder's start token, and any that are forced after it."""
+    max_length: int
+    beam_size: int = 1
+    length_penalty: float = 1.0
+    """Hypotheses are ranked by log_prob / length ** length_penalty."""
+    keep_all: bool = False
+    """Follow `beam_size` hypotheses to their ends, even those that have no hope of winning."""
+
+    @property
+    def rows(self) -> int:
+        return self.beam_size
+
+    @property
+    def tokens(self) -> int:
+        return len(self.source)
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    source: list[int]
+    target: list[int]
+    """From the start token to the end token."""
+    rows = 1
+
+    @property
+    def tokens(self) -> int:
+        return len(self.source) + len(self.target)
+
+
+class Score(Pair):
+    """Its result is the log-probability of each target token after the first."""
+
+
+class Align(Pair):
+    """Its result is [target tokens but the last, source tokens]: where each target token looks in the source."""
+
+
+Job = Translate | Pair
+
+
+class Hypothesis(NamedTuple):
+    tokens: list[int]
+    """Without the prompt, and with the end token if it came."""
+    log_prob: float
+    complete: bool
+    """False if it ran into `max_length`."""
+
+
+class Lane(NamedTuple):
+    """Jobs that can share a batch."""
+
+    model: str
+    kind: type[Job]
+    urgent: bool
+
+
+class Ticket(NamedTuple):
+    number: int
+    job: Job
+
+
+class Observer:
+    """Hears the engine's statistics, on the workers' threads."""
+
+    def waited(self, model: str, seconds: float) -> None:
+        """A job left the queue."""
+
+    def stepped(self, model: str, rows: int) -> None:
+        """A decode step ran."""

@@ -1,0 +1,117 @@
+"""The one queue between callers and workers."""
+
+import itertools
+import threading
+import time
+from collections import OrderedDict, deque
+from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import Future, InvalidStateError
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from dragoman.errors import DragomanError, OverloadedError
+from dragoman.server.engine.jobs import Job, Lane, Observer, Ticket
+
+LARGEST_SHARE = 0.85
+"""No caller is charged more of the queue than this, so the largest request fits and leaves room for others."""
+
+
+@dataclass(frozen=True, eq=False)
+class Caller:
+    """An admitted request. Callers take turns, however many jobs each has waiting."""
+
+    tokens: int
+
+
+class WorkQueue:
+    def __init__(self, max_tokens: int, observer: Observer) -> None:
+        self.max_tokens = max_tokens
+        self.admitted_tokens = 0
+        self._observer = observer
+        self._changed = threading.Condition()
+        self._waiting: dict[Lane, OrderedDict[Caller, deque[tuple[Ticket, float]]]] = {}
+        self._futures: dict[int, Future[Any]] = {}
+        self._numbers = itertools.count()
+        self._closed: DragomanError | None = None
+
+    # For callers
+
+    @contextmanager
+    def admit(self, tokens: int) -> Iterator[Caller]:
+        """Holds room for a request of about this size, or refuses it at once."""
+        caller = Caller(min(tokens, int(self.max_tokens * LARGEST_SHARE)))
+        with self._changed:
+            if self.admitted_tokens + caller.tokens > self.max_tokens:
+                raise OverloadedError("The queue is full. Try again shortly.")
+            self.admitted_tokens += caller.tokens
+        try:
+            yield caller
+        finally:
+            with self._changed:
+                self.admitted_tokens -= caller.tokens
+
+    def submit(self, caller: Caller, lane: Lane, job: Job) -> Future[Any]:
+        """Cancelling the future drops the job, whether it is waiting or running."""
+        ticket, future = Ticket(next(self._numbers), job), Future[Any]()
+        future.add_done_callback(lambda _: self._futures.pop(ticket.number, None))
+        with self._changed:
+            if self._closed:
+                raise type(self._closed)(*self._closed.args)
+            self._futures[ticket.number] = future
+            self._waiting.setdefault(lane, OrderedDict()).setdefault(caller, deque()).append((ticket, time.monotonic()))
+            self._changed.notify()
+        return future
+
+    @property
+    def jobs(self) -> int:
+        """Waiting and running."""
+        return len(self._futures)
+
+    def close(self, reason: DragomanError) -> None:
+        """Fails every job and stops the workers."""
+        with self._changed:
+            self._closed = self._closed or reason
+            self._changed.notify_all()
+        self.finish((number, reason) for number in list(self._futures))
+
+    # For workers
+
+    def lanes(self, running: Collection[Lane]) -> set[Lane]:
+        """The lanes with work for a worker that has these running. It waits for some; none means that it should stop."""
+        with self._changed:
+            self._changed.wait_for(lambda: running or self._waiting or self._closed)
+            return set() if self._closed else {*running, *self._waiting}
+
+    def take(self, lane: Lane, rows: int, tokens: int) -> list[Ticket]:
+        """Jobs that fit in `rows`, from each caller in turn, until they make up `tokens`."""
+        taken: list[Ticket] = []
+        with self._changed:
+            callers = self._waiting.get(lane, OrderedDict())
+            while callers and tokens > 0:
+                caller, line = next(iter(callers.items()))
+                ticket, since = line[0]
+                if ticket.number in self._futures:
+                    if ticket.job.rows > rows:
+                        break
+                    taken.append(ticket)
+                    rows, tokens = rows - ticket.job.rows, tokens - ticket.job.tokens
+                    self._observer.waited(lane.model, time.monotonic() - since)
+                line.popleft()
+                if line:
+                    callers.move_to_end(caller)
+                else:
+                    del callers[caller]
+            if not callers:
+                self._waiting.pop(lane, None)
+        return taken
+
+    def abandoned(self, numbers: Iterable[int]) -> list[int]:
+        return [number for number in numbers if number not in self._futures]
+
+    def finish(self, results: Iterable[tuple[int, Any]]) -> None:
+        """Hands over results, or exceptions in their place."""
+        for number, result in results:
+            if future := self._futures.get(number):
+                with suppress(InvalidStateError):  # Its caller has just left.
+                    (future.set_exception if isinstance(result, Exception) else future.set_result)(result)

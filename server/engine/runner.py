@@ -1,0 +1,36 @@
+"""What the engine asks of a device."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from dragoman.bundle import Bundle
+from dragoman.runtime import Array
+from dragoman.server.engine.search import Moves
+
+
+class Runner(Protocol):
+    """Runs the encoder and the decode step over one set of caches."""
+
+    rows: int
+
+    def load(self, sources: Sequence[list[int]], first_row: int) -> None:
+        """Encodes the sources into consecutive rows."""
+
+    def step(self, inputs: Array) -> Array:
+        """From `Search.inputs` to candidates, which are valid until the next step."""
+
+    def move(self, moves: Moves) -> None: ...
+
+
+class Backend(Protocol):
+    """One bundle on one device."""
+
+    bundle: Bundle
+    group_tokens: int
+    """How many tokens to encode or score at a time: enough to be efficient, and few enough to keep turns short."""
+
+    def runner(self) -> Runner:
+        """Called on the thread that will use it."""
+
+    def run(self, graph: str, feed: dict[str, Array]) -> Array:
+        """Runs a graph that uses no caches."""

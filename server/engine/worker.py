@@ -1,0 +1,83 @@
+"""A thread that takes jobs from the queue and runs them, one short turn at a time."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from dragoman.errors import EngineError
+from dragoman.server.engine.batch import DecodeBatch, Results, run_pairs
+from dragoman.server.engine.jobs import Lane, Observer, Ticket, Translate
+from dragoman.server.engine.queue import WorkQueue
+from dragoman.server.engine.runner import Backend
+from dragoman.server.engine.scheduler import Scheduler
+
+log = logging.getLogger(__name__)
+
+
+class Worker(threading.Thread):
+    def __init__(self, queue: WorkQueue, backends: Mapping[str, Backend], observer: Observer) -> None:
+        super().__init__(name="dragoman-worker", daemon=True)
+        self.turn_started: float | None = None
+        """None while it has nothing to do."""
+        self._queue, self._backends, self._observer = queue, backends, observer
+        self._scheduler = Scheduler()
+        self._batches: dict[Lane, DecodeBatch] = {}
+
+    def run(self) -> None:
+        try:
+            while lanes := self._queue.lanes([lane for lane, batch in self._batches.items() if batch.tickets]):
+                lane = self._scheduler.choose(lanes)
+                self.turn_started = started = time.monotonic()
+                results = self._decode(lane) if lane.kind is Translate else self._force(lane)
+                self._scheduler.charge(lane, time.monotonic() - started)
+                if not any(batch.tickets for batch in self._batches.values()):
+                    self.turn_started = None
+                self._queue.finish(results)
+        finally:
+            self._queue.close(EngineError("The engine has stopped."))
+
+    def _decode(self, lane: Lane) -> Results:
+        """Lets new sentences in if there is room, and otherwise takes a step."""
+        backend = self._backends[lane.model]
+        if lane not in self._batches:
+            self._batches[lane] = DecodeBatch(backend, backend.runner(), partial(self._observer.stepped, lane.model))
+        batch = self._batches[lane]
+
+        def run_alone(ticket: Ticket) -> Results:
+            results = batch.join([ticket])
+            while batch.tickets:
+                self.turn_started = time.monotonic()
+                results = batch.step(self._queue.abandoned(batch.tickets))
+            return results
+
+        try:
+            if tickets := self._queue.take(lane, batch.free_rows, backend.group_tokens):
+                return batch.join(tickets)
+            return batch.step(self._queue.abandoned(batch.tickets)) if batch.tickets else []
+        except Exception:
+            return self._isolate(list(batch.tickets.values()), run_alone, batch.clear)
+
+    def _force(self, lane: Lane) -> Results:
+        backend = self._backends[lane.model]
+        tickets = self._queue.take(lane, backend.group_tokens, 2 * backend.group_tokens)
+        try:
+            return run_pairs(backend, tickets) if tickets else []
+        except Exception:
+            return self._isolate(tickets, lambda ticket: run_pairs(backend, [ticket]))
+
+    def _isolate(
+        self, tickets: list[Ticket], run_alone: Callable[[Ticket], Results], reset: Callable[[], None] = lambda: None
+    ) -> Results:
+        """After a batch has failed, runs its jobs one by one, so that only the one at fault fails."""
+        results: Results = []
+        for ticket in tickets:
+            reset()
+            try:
+                results += run_alone(ticket)
+            except Exception:
+                log.exception("A job failed")
+                results.append((ticket.number, EngineError("The model failed on this text.")))
+        reset()
+        return results
