@@ -1,6 +1,6 @@
 """BCP 47 language codes: one spelling for every model family, and the match of a request to what is served."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 
 from langcodes import Language, LanguageTagError, standardize_tag
@@ -39,6 +39,21 @@ def best_match(wanted: str, offered: Iterable[str]) -> str | None:
     language, script, region = _parts(wanted)
     matches = (code for code in offered if _parts(code)[:2] == (language, script))
     return min(matches, key=lambda code: (_parts(code)[2] != region, _parts(code)[2] is not None), default=None)
+
+
+def match_source(wanted: str, offered: Collection[str]) -> str | None:
+    return best_match(wanted, offered) or (ANY_LANGUAGE if ANY_LANGUAGE in offered else None)
+
+
+def require_pair(source: str, target: str, sources: Collection[str], targets: Collection[str]) -> tuple[str, str]:
+    """A model's own codes for a pair."""
+    if (reads := match_source(source, sources)) and (writes := best_match(target, targets)):
+        return reads, writes
+    raise UnsupportedLanguageError(f"The model cannot translate {source} to {target}, only {describe(sources, targets)}.")
+
+
+def describe(sources: Iterable[str], targets: Iterable[str]) -> str:
+    return f"{', '.join(sources).replace(ANY_LANGUAGE, 'many languages')} to {', '.join(targets)}"
 
 
 def base_language(code: str) -> str:

@@ -39,7 +39,8 @@ class Checkpoint:
 
     def save(self, folder: Path) -> None:
         """Writes each file under a draft name and renames it. The config comes last and marks the folder as whole."""
-        self.tokenizer.save(folder)
+        if not (folder / CONFIG).exists():  # Later saves of a run bring the same tokenizer.
+            self.tokenizer.save(folder)
         draft = folder / "draft"
         save_file({name: np.ascontiguousarray(self.weight(name)) for name in self.config.weight_shapes()}, draft)
         draft.replace(folder / WEIGHTS)

@@ -58,6 +58,11 @@ class ModelConfig(BaseModel, frozen=True, extra="forbid"):
     def output_scale(self) -> float:
         return self.width**-0.5 if self.scale_output else 1.0
 
+    @property
+    def outgrows_fp16(self) -> bool:
+        """T5 was trained in bf16, and its residual sums pass fp16's largest number."""
+        return self.norm == "rms"
+
     def layers(self, side: Side) -> int:
         return self.encoder_layers if side == "encoder" else self.decoder_layers
 
