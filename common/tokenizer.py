@@ -66,6 +66,10 @@ class Tokenizer:
         reading, writing = self.vocabulary.sources[source], self.vocabulary.targets[target]
         return Prompt(encoder=writing.encoder + reading.encoder, decoder=(self.vocabulary.start_id, *writing.decoder))
 
+    def copies(self, text: str) -> bool:
+        """Whether the model can both read and write these characters."""
+        return self.source.keeps(text) and self.target.keeps(text)
+
     def decode(self, ids: Sequence[int], unknown: str = "") -> tuple[str, list[Span]]:
         """The text, and each token's place in it. The unknown token is written as `unknown`."""
         surfaces = [unknown.encode() if id_ == self.vocabulary.unknown_id else self._surfaces[id_] for id_ in ids]
@@ -105,6 +109,20 @@ class Encoder:
         return self.splitter.encode_as_offset_mapping(text)["offsets"]
 
     def keeps(self, text: str) -> bool:
-        """Whether the model sees these characters as they are: none is unknown, dropped or normalized."""
-        seen = "".join(self.splitter.encode_as_pieces(text)) if text.isascii() else self.splitter.normalize(text)
-        return self._unknown_id not in self.encode(text) and seen.strip(WORD_START) == text
+        """Whether the model sees each of these characters as it is: none is unknown, dropped or normalized."""
+        return self._characters.issuperset(text)
+
+    def likelihood(self, word: str) -> float:
+        """SentencePiece's own measure of how common a word is."""
+        return sum(map(self.splitter.get_score, self.splitter.encode(word)))
+
+    @cached_property
+    def letters(self) -> str:
+        return "".join(sorted({character.lower()[0] for character in self._characters if character.isalpha()}))
+
+    @cached_property
+    def _characters(self) -> frozenset[str]:
+        """Those with a piece of their own. Byte pieces do not count: a model rarely copies them right."""
+        splitter = self.splitter
+        single = (piece for piece in self.ids if len(piece) == 1 and splitter.piece_to_id(piece) != splitter.unk_id())
+        return frozenset({" ", *(piece for piece in single if splitter.normalize(piece)[-1:] == piece)} - {WORD_START})

@@ -39,7 +39,12 @@ class Attention(nn.Module):
             projected.unflatten(-1, (self.config.heads, -1)).transpose(1, 2)
             for projected in (self.query(states), self.key(memory), self.value(memory))
         )
-        mixed = functional.scaled_dot_product_attention(query, key, value, bias, scale=self.config.attention_scale)
+        scale = self.config.attention_scale
+        if self.training and query.is_cpu:  # There the fused kernel's backward pass takes longer than all the rest.
+            scores = torch.add(bias.to(query.dtype), query @ key.contiguous().mT, alpha=scale)
+            mixed = scores.softmax(dim=-1) @ value
+        else:
+            mixed = functional.scaled_dot_product_attention(query, key, value, bias, scale=scale)
         return self.out(mixed.transpose(1, 2).flatten(2))
 
 

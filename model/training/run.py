@@ -1,7 +1,9 @@
 """A whole run: from text files to a checkpoint that `dragoman serve` loads."""
 
+import ctypes
 import logging
 import math
+import platform
 import time
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -40,12 +42,21 @@ SAVE_SECONDS = 300
 
 def train(settings: Settings, folder: Path, device: str) -> None:
     """Starts a run in `folder`, or resumes the one that is there."""
+    _keep_freed_memory()
     with join_team(device) as team:
         if not team.leads:
             logging.getLogger("dragoman").setLevel(logging.ERROR)
         elif folder.exists() and any(folder.iterdir()) and not (folder / LOGS).exists():
             raise SetupError(f"{folder} already holds other files. Choose a new or empty folder.")
         Run(settings, folder, team).finish()
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, and every step would pay to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 25)
 
 
 class Run:

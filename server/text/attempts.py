@@ -1,0 +1,245 @@
+"""Translates one sentence: tries, checks, and tries again in another way until nothing is lost."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+from dragoman.server.text import capitals, checks, sentences
+from dragoman.server.text.alignment import Attention, compose, link_words
+from dragoman.server.text.checks import Fault, weigh
+from dragoman.server.text.glossary import Glossary
+from dragoman.server.text.letters import restore_letters
+from dragoman.server.text.rendition import Cost, Link, Rendition, nth, stitch
+from dragoman.server.text.rewrite import Edit, Rewrite, overlap
+from dragoman.server.text.spacing import find_odd_spacing, restore_spacing
+from dragoman.server.text.spans import Protected, combine, find_patterns, find_unreadable, has_words
+from dragoman.server.text.standins import Mask, Unmasked
+from dragoman.tokenizer import Span, Tokenizer
+
+MAX_ATTEMPTS = 4
+MAX_SPANS = 12
+"""A model mixes up more stand-ins than this."""
+MIN_WORDS_TO_HALVE = 8
+_MENDED_BY_HALVING = {Fault.SPAN_LOST, Fault.EMPTY, Fault.CUT_OFF, Fault.LOOP, Fault.TOO_SHORT, Fault.NUMBER_CHANGED}
+
+
+class Draft(NamedTuple):
+    text: str
+    """With `letters.UNKNOWN` for the unknown token."""
+    cost: Cost
+    complete: bool = True
+    tokens: Sequence[int] = ()
+
+
+class Model(Protocol):
+    tokenizer: Tokenizer
+    target_language: str
+    alternatives: int
+
+    def fits(self, text: str) -> bool: ...
+
+    async def translate(self, text: str, is_retry: bool) -> list[Draft]:
+        """Best first. A retry searches more widely."""
+
+    async def attend(self, text: str, draft: Draft) -> Attention: ...
+
+
+async def translate_sentence(
+    text: str, spans: Sequence[Protected], models: Sequence[Model], glossary: Glossary | None, aligned: bool
+) -> list[Rendition]:
+    """The best translation and any alternatives, by one model or by two through a third language."""
+    if glossary:
+        terms = glossary.find(text, spans)
+        spans = combine([*spans, *terms], text) if terms else spans
+    if len(models) == 1:
+        return await _translate(text, spans, models[0], aligned)
+
+    # Terms cross the third language as stand-ins: its words for them are not known.
+    hidden = [span._replace(readable="", is_term=False) if span.is_term else span for span in spans]
+    first = (await _translate(text, hidden, models[0], aligned))[0]
+    by_place = {span[:2]: span for span in spans}
+    carried = [
+        Protected(*copy.target, first.text[slice(*copy.target)], is_number=span.is_number)
+        for copy in first.copies
+        if (span := by_place.get(copy.source))
+    ]
+    onward = combine([*carried, *find_patterns(first.text)], first.text)
+    return [_chain(first, second) for second in await _translate(first.text, onward, models[1], aligned)]
+
+
+def _chain(first: Rendition, second: Rendition) -> Rendition:
+    copies = [
+        Link(copy.source, (copy.target[0] + distance, copy.target[1] + distance))
+        for onward in second.copies
+        for copy in first.copies
+        if onward.source[0] <= copy.target[0] and copy.target[1] <= onward.source[1]
+        for distance in [onward.target[0] - onward.source[0]]
+    ]
+    cost, faults = Cost.total([first.cost, second.cost]), first.faults | second.faults
+    return Rendition(second.text, cost, faults, copies, compose(first.links, second.links))
+
+
+async def _translate(text: str, spans: Sequence[Protected], model: Model, aligned: bool) -> list[Rendition]:
+    """Takes away what no model reads well (unknown letters, capitals, odd spaces), and puts it back afterwards."""
+    encoder = model.tokenizer.source
+    spans = combine([*spans, *find_unreadable(text, encoder.keeps)], text)
+    shouting, odd = capitals.find_shouting(text, spans, encoder), find_odd_spacing(text, spans)
+    if not shouting and not odd:
+        return await _Sentence(text, spans, model, aligned).translate()
+
+    plain = Rewrite(capitals.calm(text, shouting), odd)
+    moved = [span._replace(start=start, end=end) for span in spans for start, end in [plain.forward(span[:2])]]
+    needs_links = aligned or shouting not in ([], [(0, len(text))])
+    renditions = []
+    for found in await _Sentence(plain.text, moved, model, needs_links).translate():
+        copies, links = (
+            [link._replace(source=plain.backward(link.source)) for link in group] for group in (found.copies, found.links)
+        )
+        rendition = replace(found, copies=copies, links=links)
+        if found.text == plain.text:
+            rendition = _unchanged(text, spans, found.cost, found.faults)
+        else:
+            rendition = restore_spacing(capitals.shout(rendition, text, shouting, spans), text, odd)
+        renditions.append(rendition)
+    return renditions
+
+
+def _unchanged(text: str, spans: Sequence[Protected], cost: Cost, faults: frozenset[Fault] = frozenset()) -> Rendition:
+    """The text itself, but for its glossary terms."""
+    rewrite = Rewrite(text, [Edit(span.start, span.end, span.text) for span in spans])
+    copies = [Link(span[:2], place) for span, place in zip(spans, rewrite.places, strict=True)]
+    words = [Link(word.span(), rewrite.forward(word.span())) for word in sentences.WORD.finditer(text)]
+    return Rendition(rewrite.text, cost, faults, copies, words)
+
+
+class _Attempt(NamedTuple):
+    mask: Mask
+    draft: Draft
+    lettered: Rewrite
+    unmasked: Unmasked
+    faults: frozenset[Fault]
+
+    @property
+    def text(self) -> str:
+        return self.unmasked.rewrite.text
+
+
+@dataclass
+class _Sentence:
+    text: str
+    spans: Sequence[Protected]
+    model: Model
+    aligned: bool
+
+    async def translate(self) -> list[Rendition]:
+        if not has_words(self.text, self.spans):
+            return [_unchanged(self.text, self.spans, Cost())]
+        gap = None
+        if len(self.spans) > MAX_SPANS or not self.model.fits(self._mask(Counter()).rewrite.text):
+            gap = self._gap()
+            return await (self._in_halves(gap) if gap else self._around_spans())
+
+        attempts = await self._whole()
+        faults = attempts[0].faults
+        if Fault.LABEL_LOST in faults and not any(overlap(span[:2], self._colon()) for span in self.spans):
+            gap = self._colon()
+        elif faults & _MENDED_BY_HALVING and len(sentences.WORD.findall(self.text)) >= MIN_WORDS_TO_HALVE:
+            gap = self._gap()
+        if gap and weigh((halved := await self._in_halves(gap))[0].faults) < weigh(faults):
+            return halved
+        if Fault.SPAN_LOST in faults:
+            return await self._around_spans()
+        if Fault.EMPTY in faults:
+            return [_unchanged(self.text, self.spans, attempts[0].draft.cost, faults)]
+        sound = {attempt.text: attempt for attempt in reversed(attempts) if attempt.faults <= faults}
+        chosen = [attempt for attempt in attempts if sound.get(attempt.text) is attempt]
+        return [await self._finish(attempt) for attempt in chosen[: 1 + self.model.alternatives]]
+
+    async def _whole(self) -> list[_Attempt]:
+        """The hypotheses of the best attempt, soundest first. Each retry changes the stand-ins that failed."""
+        failures, best = Counter[Protected](), list[_Attempt]()
+        for number in range(MAX_ATTEMPTS):
+            mask, attempts = self._mask(failures), []
+            for draft in await self.model.translate(mask.rewrite.text, is_retry=number > 0):
+                attempts.append(self._check(mask, draft))
+                if not attempts[-1].faults and not self.model.alternatives:
+                    return attempts[-1:]
+            attempts.sort(key=lambda attempt: weigh(attempt.faults))
+            if not best or weigh(attempts[0].faults) < weigh(best[0].faults):
+                best = attempts
+            failed = attempts[0].unmasked.lost + attempts[0].unmasked.glued
+            failures.update(failed)
+            if not best[0].faults or (number and not failed and not self._protect_numbers(attempts[0])):
+                break
+        return best
+
+    def _mask(self, failures: Counter[Protected]) -> Mask:
+        return Mask(self.text, self.spans, failures, self.model.tokenizer.copies)
+
+    def _check(self, mask: Mask, draft: Draft) -> _Attempt:
+        letters = restore_letters(draft.text, self.model.tokenizer.target, self.model.target_language)
+        lettered = Rewrite(draft.text, letters)
+        unmasked = mask.remove(lettered.text)
+        found = {
+            Fault.SPAN_LOST: unmasked.lost,
+            Fault.GLUED: unmasked.glued,
+            Fault.CUT_OFF: not draft.complete,
+            Fault.UNKNOWN_CHARACTER: not all(letter.text for letter in letters),
+        }
+        faults = checks.find_faults(mask.rewrite.text, lettered.text) | {fault for fault in found if found[fault]}
+        return _Attempt(mask, draft, lettered, unmasked, frozenset(faults))
+
+    def _protect_numbers(self, attempt: _Attempt) -> bool:
+        """Treats the numbers that a wide search could not carry as spans. Returns whether there were any."""
+        rewrite = attempt.mask.rewrite
+        places = map(rewrite.backward, checks.changed_numbers(rewrite.text, attempt.lettered.text))
+        free = [place for place in places if not any(overlap(place, span[:2]) for span in self.spans)]
+        numbers = [Protected(*place, self.text[slice(*place)], is_number=True) for place in free]
+        self.spans = combine([*self.spans, *numbers], self.text)
+        return bool(numbers)
+
+    async def _finish(self, attempt: _Attempt) -> Rendition:
+        mask, draft, lettered, (unmasked, copies, _, _), faults = attempt
+        links = []
+        if self.aligned:
+            weights, read, written = await self.model.attend(mask.rewrite.text, draft)
+            read = [mask.rewrite.backward(token) for token in read]
+            written = [unmasked.forward(lettered.forward(token)) for token in written]
+            links = link_words(Attention(weights, read, written), self.text, unmasked.text, copies)
+        return Rendition(unmasked.text, draft.cost, faults, copies, links)
+
+    def _gap(self) -> Span | None:
+        return sentences.best_gap(self.text, (0, len(self.text)), self.spans)
+
+    def _colon(self) -> Span:
+        return self.text.index(":"), len(self.text) - len(self.text.partition(":")[2].lstrip())
+
+    async def _in_halves(self, gap: Span) -> list[Rendition]:
+        return await self._in_pieces([(0, gap[0]), (gap[1], len(self.text))])
+
+    async def _around_spans(self) -> list[Rendition]:
+        """The last resort, which cannot lose a span since the model sees none."""
+        cuts = sorted({0, len(self.text), *(at for span in self.spans for at in span[:2])})
+        pieces = list(zip(cuts, cuts[1:], strict=False))  # noqa: RUF007
+        if len(pieces) == 1:
+            return [_unchanged(self.text, self.spans, Cost(), frozenset({Fault.UNTRANSLATED}))]
+        self.spans = [span._replace(is_optional=False) for span in self.spans]
+        return [replace(found, faults=found.faults | {Fault.FRAGMENTED}) for found in await self._in_pieces(pieces)]
+
+    async def _in_pieces(self, pieces: Sequence[Span]) -> list[Rendition]:
+        parts = []
+        for rough in pieces:
+            piece = sentences.strip(self.text, rough, self.spans)
+            text = self.text[slice(*piece)]
+            found = await replace(self, text=text, spans=sentences.spans_within(self.spans, piece)).translate()
+            parts.append((piece, [_without_added_stop(option, text) for option in found]))
+        ranks = range(max(len(options) for _, options in parts))
+        return [stitch(self.text, [(piece, nth(options, rank)) for piece, options in parts]) for rank in ranks]
+
+
+def _without_added_stop(rendition: Rendition, piece: str) -> Rendition:
+    """A model takes any piece for a whole sentence."""
+    end = len(rendition.text)
+    is_added = rendition.text.endswith(".") and piece[-1:].isalnum() and all(c.target[1] < end for c in rendition.copies)
+    return rendition.edited([Edit(end - 1, end, "")]) if is_added else rendition

@@ -1,0 +1,73 @@
+"""A translation of some text, with what ties it to that text."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeVar
+
+from dragoman.server.text.checks import Fault
+from dragoman.server.text.rewrite import Edit, Rewrite, shift
+from dragoman.tokenizer import Span
+
+T = TypeVar("T")
+
+
+class Link(NamedTuple):
+    source: Span
+    target: Span
+    weight: float = 1.0
+
+    def moved(self, source: int, target: int) -> "Link":
+        return Link(shift(self.source, source), shift(self.target, target), self.weight)
+
+
+class Cost(NamedTuple):
+    """What the model read and wrote."""
+
+    source_tokens: int = 0
+    target_tokens: int = 0
+    log_prob: float = 0.0
+
+    @classmethod
+    def total(cls, costs: Iterable["Cost"]) -> "Cost":
+        return cls(*map(sum, zip(*costs, strict=True)))
+
+    @property
+    def score(self) -> float | None:
+        return self.log_prob / self.target_tokens if self.target_tokens else None
+
+
+@dataclass(frozen=True, slots=True)
+class Rendition:
+    text: str
+    cost: Cost = field(default_factory=Cost)
+    faults: frozenset[Fault] = frozenset()
+    copies: Sequence[Link] = ()
+    """Protected spans and glossary terms, in the translation's order."""
+    links: Sequence[Link] = ()
+    """How much each word of the translation attends to each word of the text, if that was asked for."""
+
+    def edited(self, edits: Sequence[Edit]) -> "Rendition":
+        if not edits:
+            return self
+        rewrite = Rewrite(self.text, edits)
+        copies, links = (
+            [link._replace(target=rewrite.forward(link.target)) for link in group] for group in (self.copies, self.links)
+        )
+        return replace(self, text=rewrite.text, copies=copies, links=links)
+
+
+def stitch(text: str, parts: Sequence[tuple[Span, Rendition]]) -> Rendition:
+    """`text` with these parts of it translated, and the rest copied."""
+    rewrite = Rewrite(text, [Edit(*span, part.text) for span, part in parts])
+    copies: list[Link] = []
+    links: list[Link] = []
+    for (span, part), place in zip(parts, rewrite.places, strict=True):
+        copies += [link.moved(span[0], place[0]) for link in part.copies]
+        links += [link.moved(span[0], place[0]) for link in part.links]
+    faults = frozenset(fault for _, part in parts for fault in part.faults)
+    return Rendition(rewrite.text, Cost.total(part.cost for _, part in parts), faults, copies, links)
+
+
+def nth(options: Sequence[T], rank: int) -> T:
+    """An alternative, or the best where there are too few."""
+    return options[rank if rank < len(options) else 0]
