@@ -9,7 +9,9 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 if TYPE_CHECKING:
     from dragoman.server.translator import Translator
 
-__all__ = ["Translator"]
+__all__ = ["DEFAULT_MODEL", "Translator"]
+
+DEFAULT_MODEL = "google-t5/t5-small"
 
 
 def __getattr__(name: str) -> Any:

@@ -1,10 +1,24 @@
 """Errors that a user can act on. Each message names the cause and, where there is one, the cure."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class DragomanError(Exception):
     """The base of them all. `code` is the stable name that the HTTP API reports."""
 
     code = "internal_error"
+    item: int | None = None
+    """The index of the text at fault, if it is one text's."""
+
+
+@contextmanager
+def about_item(index: int) -> Iterator[None]:
+    try:
+        yield
+    except DragomanError as error:
+        error.item = index
+        raise
 
 
 class SetupError(DragomanError):
@@ -33,6 +47,22 @@ class UnavailableError(DragomanError):
 
 class OverloadedError(UnavailableError):
     code = "overloaded"
+
+
+class MissingKeyError(DragomanError):
+    code = "unauthorized"
+
+
+class WrongKeyError(MissingKeyError):
+    pass
+
+
+class RateLimitError(DragomanError):
+    code = "rate_limited"
+
+    def __init__(self, message: str, retry_after: int) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
 
 
 class DeadlineError(DragomanError):

@@ -5,8 +5,10 @@ import hashlib
 import shutil
 import sys
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import zip_longest
 from pathlib import Path
 from typing import TextIO
 
@@ -25,17 +27,32 @@ def open_text(path: Path) -> Iterator[TextIO]:
         else:
             piped = path == STANDARD_STREAM
             source = sys.stdin.fileno() if piped else path
-            with open(source, encoding="utf-8-sig", newline="\n", closefd=not piped) as file:  # noqa: PTH123
+            with open(source, encoding="utf-8-sig", newline="\n", closefd=not piped) as file:
                 yield file
     except UnicodeDecodeError:
         name = "The input" if path == STANDARD_STREAM else path
         raise InvalidInputError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
+    except (EOFError, gzip.BadGzipFile, zlib.error):
+        raise InvalidInputError(f"{path} is not a whole gzip file. Copy it again.") from None
 
 
 def read_lines(path: Path) -> Iterator[str]:
     with open_text(path) as file:
         for line in file:
             yield line.removesuffix("\n").removesuffix("\r")
+
+
+def read_parallel(one: Path, other: Path) -> Iterator[tuple[str, str]]:
+    """Two files that match line for line. Blank lines at the end of only one do no harm."""
+    pairs, shared = enumerate(zip_longest(read_lines(one), read_lines(other)), 1), 0
+    for number, (left, right) in pairs:
+        if left is not None and right is not None:
+            shared = number
+            yield left, right
+        elif (left or right or "").strip():
+            longer = max((number for number, _ in pairs), default=number)
+            counts = (shared, longer) if left is None else (longer, shared)
+            raise InvalidInputError(f"{one} has {counts[0]} lines and {other} has {counts[1]}. They must match.")
 
 
 def checksum(path: Path) -> str:

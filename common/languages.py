@@ -41,15 +41,18 @@ def best_match(wanted: str, offered: Iterable[str]) -> str | None:
     return min(matches, key=lambda code: (_parts(code)[2] != region, _parts(code)[2] is not None), default=None)
 
 
-def match_source(wanted: str, offered: Collection[str]) -> str | None:
+def match(wanted: str, offered: Collection[str]) -> str | None:
+    """As `best_match`, for a model that may not say what its languages are."""
     return best_match(wanted, offered) or (ANY_LANGUAGE if ANY_LANGUAGE in offered else None)
 
 
 def require_pair(source: str, target: str, sources: Collection[str], targets: Collection[str]) -> tuple[str, str]:
     """A model's own codes for a pair."""
-    if (reads := match_source(source, sources)) and (writes := best_match(target, targets)):
+    if (reads := match(source, sources)) and (writes := match(target, targets)):
         return reads, writes
-    raise UnsupportedLanguageError(f"The model cannot translate {source} to {target}, only {describe(sources, targets)}.")
+    raise UnsupportedLanguageError(
+        f"The model cannot translate {source} to {target}, only {describe(sources, targets)}."
+    )
 
 
 def describe(sources: Iterable[str], targets: Iterable[str]) -> str:

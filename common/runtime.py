@@ -5,6 +5,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import joblib
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
@@ -13,6 +14,11 @@ from onnxruntime import InferenceSession, IOBinding, OrtValue, SessionOptions
 Array = NDArray[Any]
 IN_PLACE = "@"
 """An output named `x@anything` must be bound to the buffer of the input `x`."""
+
+
+def available_cores() -> int:
+    """Physical ones, within any affinity mask and container limit."""
+    return joblib.cpu_count(only_physical_cores=True)
 
 
 def session_options(threads: int) -> SessionOptions:

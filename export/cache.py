@@ -19,7 +19,9 @@ def default_cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dragoman"
 
 
-def cached_bundle(source: Path, name: str, device: Device, precision: Precision, threads: int, cache_dir: Path) -> Bundle:
+def cached_bundle(
+    source: Path, name: str, device: Device, precision: Precision, threads: int, cache_dir: Path
+) -> Bundle:
     """The bundle for the checkpoint in `source`. Of two processes that need it at once, one exports and one waits."""
     folder = cache_dir / f"{device}-{precision}-{_key(source)}"
     try:

@@ -95,6 +95,24 @@ class CpuAttention(CachedAttention):
         return mixed
 
 
+class CudaAttention(CachedAttention):
+    """Attention-24 takes T5's bias and every float type on CUDA, and skips the unfilled positions."""
+
+    def _plane_shape(self) -> list[int | None]:
+        return [None, self.shape.capacity, self.layers.config.attention_width]
+
+    def _extent(self, lengths: Value) -> Value:
+        return lengths
+
+    def _entry(self, projection: Value) -> Value:
+        return projection
+
+    def _read(self, query: Value, caches: list[Value], extent: Value, bias: Value | None) -> Value:
+        heads, scale = self.shape.heads, self.layers.config.attention_scale
+        operands = (query, *caches, bias, None, None, extent)
+        return self.graph.op("Attention", *operands, q_num_heads=heads, kv_num_heads=heads, scale=scale)
+
+
 def to_cache_type(layers: Layers, value: Value) -> Value:
     """In int8 the weights were rescaled so that keys and values need only be rounded."""
     return layers.graph.op("QuantizeLinear", value, np.float32(1), np.int8(0)) if layers.int8 else value

@@ -76,19 +76,26 @@ def calibrate(checkpoint: Checkpoint, cache: CacheShape, scratch: Path, threads:
     return Calibration(states, peaks, sorted(heads[index] for index in ranking[:ALIGNMENT_HEADS]), pairs[:8], log_probs)
 
 
-def _make_up_sources(tokenizer: Tokenizer, capacity: int, random: np.random.Generator) -> list[tuple[Prompt, list[int]]]:
+def _make_up_sources(
+    tokenizer: Tokenizer, capacity: int, random: np.random.Generator
+) -> list[tuple[Prompt, list[int]]]:
     """Pieces drawn by their SentencePiece scores, with a number in each, for a spread of the language pairs."""
     vocabulary, splitter = tokenizer.vocabulary, tokenizer.source.splitter
     pieces = [id_ for id_ in range(len(splitter)) if splitter.get_score(id_) < 0]
     scores = np.array([splitter.get_score(id_) for id_ in pieces])
     # A unigram model's scores are log-probabilities. BPE's are minus the rank, so Zipf's law stands in.
     odds = np.exp(scores) if scores.min() > -100 else 1 / (10 - scores)
-    sources, targets = (islice(cycle(random.permutation(list(codes))), BATCH_SIZE) for codes in (vocabulary.sources, vocabulary.targets))
+    sources, targets = (
+        islice(cycle(random.permutation(list(codes))), BATCH_SIZE) for codes in (vocabulary.sources, vocabulary.targets)
+    )
     made_up = []
     for source, target in zip(sources, targets, strict=True):
         drawn = splitter.id_to_piece(random.choice(pieces, random.integers(4, 20), p=odds / odds.sum()).tolist())
         drawn.insert(random.integers(len(drawn)), f" {random.integers(2000)} ")
-        prompt, ids = tokenizer.prompt(source, target), tokenizer.source.encode("".join(drawn).replace(WORD_START, " ") + ".")
+        prompt, ids = (
+            tokenizer.prompt(source, target),
+            tokenizer.source.encode("".join(drawn).replace(WORD_START, " ") + "."),
+        )
         made_up.append((prompt, [*[*prompt.encoder, *ids][: capacity - 1], vocabulary.end_id]))
     return made_up
 
@@ -98,7 +105,9 @@ class _Decoder:
 
     def __init__(self, folder: Path, shape: CacheShape, threads: int, end_id: int) -> None:
         self._shape, self._end_id = shape, end_id
-        self._encoder, self._step = (runtime.open_on_cpu(folder / f"{name}.onnx", threads) for name in ("encoder", "step"))
+        self._encoder, self._step = (
+            runtime.open_on_cpu(folder / f"{name}.onnx", threads) for name in ("encoder", "step")
+        )
         self.states: list[Array] = []
         self.peaks: dict[str, Array] = {}
 
@@ -108,7 +117,9 @@ class _Decoder:
         feed = runtime.pack("source", [ids for _, ids in sources])
         memory = runtime.run(self._encoder, feed)[0][feed["source_grid"]]  # [count, columns, planes * heads * size]
         columns = memory.shape[1]
-        planes[1, ..., :columns, :] = memory.reshape(count, columns, -1, shape.heads, shape.head_size).transpose(2, 0, 3, 1, 4)
+        planes[1, ..., :columns, :] = memory.reshape(count, columns, -1, shape.heads, shape.head_size).transpose(
+            2, 0, 3, 1, 4
+        )
         caches = dict(zip(shape.names("self") + shape.names("cross"), (*planes[0], *planes[1]), strict=True))
 
         rows = np.array([(0, 0, len(ids)) for _, ids in sources])
@@ -126,7 +137,9 @@ class _Decoder:
 
         for name, plane in caches.items():
             self.peaks[name] = np.maximum(np.abs(plane).max(axis=(0, 2)).ravel(), self.peaks.get(name, 0))
-        targets = [target[: target.index(self._end_id, 1) + 1] if self._end_id in target[1:] else target for target in targets]
+        targets = [
+            target[: target.index(self._end_id, 1) + 1] if self._end_id in target[1:] else target for target in targets
+        ]
         self.states += [states[: len(target) - 1, row] for row, target in enumerate(targets)]
         return [(ids, target) for (_, ids), target in zip(sources, targets, strict=True)]
 

@@ -44,6 +44,8 @@ def export(checkpoint: Checkpoint, name: str, folder: Path, device: Device, prec
             writer.step(screen or output)
             writer.score(output)
             writer.align(calibration.alignment_heads)
+            if device == "cuda":
+                writer.copy()
         checkpoint.tokenizer.save(draft)
         progress.update()
 
@@ -62,7 +64,9 @@ def export(checkpoint: Checkpoint, name: str, folder: Path, device: Device, prec
 
 
 def _check(folder: Path, calibration: Calibration, threads: int) -> None:
-    (log_probs,) = runtime.run(runtime.open_on_cpu(folder / "score.onnx", threads), runtime.pack_pairs(calibration.pairs))
+    (log_probs,) = runtime.run(
+        runtime.open_on_cpu(folder / "score.onnx", threads), runtime.pack_pairs(calibration.pairs)
+    )
     drift = np.abs(log_probs - calibration.log_probs).mean()
     if not drift < MAX_DRIFT:  # NaN fails too.
         raise SetupError(

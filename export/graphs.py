@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from dragoman.bundle import CacheShape, Device, Precision
-from dragoman.export.caches import CpuAttention, to_cache_type
+from dragoman.export.caches import CpuAttention, CudaAttention, to_cache_type
 from dragoman.export.graph import Graph, Value, WeightFile, ints
 from dragoman.export.layers import Layers
 from dragoman.export.output import OutputLayer
 from dragoman.export.screening import Screen
 from dragoman.export.sequences import Sequences
 from dragoman.model.checkpoint import Checkpoint
+from dragoman.runtime import IN_PLACE
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,9 @@ class GraphWriter:
         graph = layers.graph
         rows = graph.input("rows", np.int64, [None, 3])
         tokens, positions, source_lengths = (graph.reshape(column, -1) for column in graph.split(rows, 3))
-        caches = CpuAttention(layers, self.cache, positions, source_lengths)
+        caches = (CpuAttention if self.device == "cpu" else CudaAttention)(
+            layers, self.cache, positions, source_lengths
+        )
         states = layers.stack("decoder", tokens, positions, caches.attend, caches.attend_to_source)
         if with_states:
             states = graph.output("states", states)
@@ -60,6 +63,17 @@ class GraphWriter:
         graph, targets = layers.graph, self._read_pairs(layers, with_weights=True)[0]
         picked = [graph.op("Gather", targets.weights[layer], ints(head), axis=1) for layer, head in heads]
         graph.output("attention", graph.cast(graph.op("Concat", *picked, axis=1), np.float32))
+        graph.save()
+
+    def copy(self) -> None:
+        """Copies cells within a GPU's pool of caches, in every plane. It sees only bytes, so it suits any precision."""
+        graph = Graph("copy", self.weights)
+        pool, cells = graph.input("pool", np.int64, [None, None]), graph.input("cells", np.int64, [2, None, 1])
+        origins, destinations = graph.split(
+            graph.op("Add", cells, graph.input("strides", np.int64, [2, 1, None])), 2, 0
+        )
+        copied = graph.op("Gather", pool, graph.reshape(origins, -1))
+        graph.output(f"pool{IN_PLACE}copied", graph.op("ScatterND", pool, graph.reshape(destinations, -1, 1), copied))
         graph.save()
 
     def _start(self, name: str) -> Layers:

@@ -63,7 +63,9 @@ class Layers:
 
         label = "+".join(names)
         y = self.product(x, label, partial(joined, "weight"), rectify)
-        return self.graph.op("Add", y, self.floats(f"{label}.bias", partial(joined, "bias"))) if self.config.biases else y
+        return (
+            self.graph.op("Add", y, self.floats(f"{label}.bias", partial(joined, "bias"))) if self.config.biases else y
+        )
 
     def product(self, x: Value, name: str, matrix: Callable[[], Array], rectify: bool = False) -> Value:
         if self.int8:
@@ -85,7 +87,9 @@ class Layers:
         if config.scale_embeddings:
             states = op("Mul", states, self.scalar(config.embedding_scale))
         if config.positions == "sinusoidal":
-            return op("Add", states, op("Gather", self.floats("sinusoids", partial(positions.sinusoids, config)), places))
+            return op(
+                "Add", states, op("Gather", self.floats("sinusoids", partial(positions.sinusoids, config)), places)
+            )
         if config.positions == "learned":
             return op("Add", states, op("Gather", self.floats(f"{side}.positions.weight"), places))
         return states

@@ -47,7 +47,9 @@ class OutputLayer:
         if layers.dtype == np.float32:
             logits = layers.product(states, "output.matrix", lambda: matrix)
         else:  # 16-bit logits would tie, so this one product is in fp32.
-            logits = graph.op("MatMul", graph.cast(states, np.float32), graph.weights.add("output.matrix", lambda: matrix))
+            logits = graph.op(
+                "MatMul", graph.cast(states, np.float32), graph.weights.add("output.matrix", lambda: matrix)
+            )
         if bias.any():
             logits = graph.op("Add", logits, graph.weights.add(f"output.bias.{banned=}", lambda: bias))
         return graph.op("LogSoftmax", logits)

@@ -29,7 +29,9 @@ def integer_product(
     weight = graph.weights.add(f"{name}.int8", lambda: quantized()[0])
     scales = graph.weights.add(f"{name}.scales", lambda: quantized()[1])
     x = graph.op("QuantizeLinear", x, np.float32(step), np.uint8(zero))
-    return graph.op("com.microsoft.MatMulIntegerToFloat", x, weight, np.float32(step), scales, np.uint8(zero), None, bias)
+    return graph.op(
+        "com.microsoft.MatMulIntegerToFloat", x, weight, np.float32(step), scales, np.uint8(zero), None, bias
+    )
 
 
 def int8_product(graph: Graph, x: Value, name: str, matrix: Callable[[], Array], rectify: bool) -> Value:

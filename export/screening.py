@@ -47,13 +47,17 @@ class Screen:
         """As `OutputLayer.candidates`."""
         graph, op, output = layers.graph, layers.graph.op, self.output
         config, groups = layers.config, len(self.bias) // GROUP_SIZE
-        projected = op("MatMul", op("Sub", states, self.mean), layers.floats("screen.projection", lambda: self.projection))
+        projected = op(
+            "MatMul", op("Sub", states, self.mean), layers.floats("screen.projection", lambda: self.projection)
+        )
         bias = layers.floats("screen.bias", lambda: self.bias)
         rough = integer_product(graph, projected, STATE_RANGE / 127, 128, "screen", lambda: self.matrix, bias)
         rough = graph.reshape(rough, 0, GROUP_SIZE, groups)
         peaks = op("ReduceMax", rough, ints(1), keepdims=0)  # [rows, groups]
         chosen = graph.multi_op("TopK", 2, peaks, ints(SHORTLIST), sorted=0)[1]  # [rows, SHORTLIST]
-        members = op("GatherElements", rough, op("Expand", graph.reshape(chosen, 0, 1, -1), ints(GROUP_SIZE, 1)), axis=2)
+        members = op(
+            "GatherElements", rough, op("Expand", graph.reshape(chosen, 0, 1, -1), ints(GROUP_SIZE, 1)), axis=2
+        )
         ids = op("Add", op("Mul", op("ArgMax", members, axis=1, keepdims=0), ints(groups)), chosen)
 
         vectors = op("Gather", layers.floats(output.weight_name), ids)  # [rows, SHORTLIST, width]

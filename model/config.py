@@ -83,7 +83,9 @@ class ModelConfig(BaseModel, frozen=True, extra="forbid"):
                 shapes[f"{name}.bias"] = shape[:1]
 
         attention = {"query": (inner, width), "key": (inner, width), "value": (inner, width), "out": (width, inner)}
-        feed_forward = {"up": (hidden, width), "down": (width, hidden)} | ({"gate": (hidden, width)} if self.gated else {})
+        feed_forward = {"up": (hidden, width), "down": (width, hidden)} | (
+            {"gate": (hidden, width)} if self.gated else {}
+        )
         encoder = {"self_attention": attention, "feed_forward": feed_forward}
         stacks: dict[Side, dict[str, dict[str, tuple[int, int]]]] = {
             "encoder": encoder,

@@ -125,7 +125,9 @@ class Transformer(nn.Module):
         super().__init__()
         self.config = config
         self.embedding = nn.Embedding(config.vocab_size, config.width)
-        self.source_embedding = nn.Embedding(config.source_vocab_size, config.width) if config.source_vocab_size else None
+        self.source_embedding = (
+            nn.Embedding(config.source_vocab_size, config.width) if config.source_vocab_size else None
+        )
         self.encoder = Stack(config, "encoder", dropout or nn.Identity())
         self.decoder = Stack(config, "decoder", dropout or nn.Identity())
         self.output = None if config.tied_output else nn.Linear(config.width, config.vocab_size, bias=False)

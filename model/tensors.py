@@ -28,13 +28,17 @@ class TensorFiles:
     def read(self, name: str) -> NDArray[np.float32]:
         return np.asarray(self._loaders[name](), np.float32)
 
-    def reader(self, stored_as: Mapping[str, Sequence[str]], config: ModelConfig) -> Callable[[str], NDArray[np.float32]]:
+    def reader(
+        self, stored_as: Mapping[str, Sequence[str]], config: ModelConfig
+    ) -> Callable[[str], NDArray[np.float32]]:
         """Reads tensors by our names. Each is stored under one of several, since tied weights are saved only once."""
         shapes = config.weight_shapes()
         stored = {}
         for name in shapes:
             if not (found := [other for other in stored_as[name] if other in self]):
-                raise SetupError(f"The weights in {self._folder} lack {stored_as[name][0]}, which the config calls for.")
+                raise SetupError(
+                    f"The weights in {self._folder} lack {stored_as[name][0]}, which the config calls for."
+                )
             stored[name] = found[0]
 
         def read(name: str) -> NDArray[np.float32]:

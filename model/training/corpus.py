@@ -6,14 +6,13 @@ from array import array
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dragoman.errors import InvalidInputError
-from dragoman.files import read_lines
+from dragoman.files import read_parallel
 from dragoman.tokenizer import Prompt, Tokenizer
 
 log = logging.getLogger(__name__)
@@ -27,16 +26,8 @@ LENGTH_SLACK = 5
 
 def read_pairs(prefix: Path, source: str, target: str) -> Iterator[tuple[str, str]]:
     """The lines of PREFIX.source and PREFIX.target (or .gz), with their white space made plain."""
-    paths = [_find(prefix, language) for language in (source, target)]
-    for lines in zip_longest(*map(read_lines, paths)):
-        left, right = (" ".join((line or "").split()) for line in lines)
-        if None not in lines:
-            yield left, right
-        elif left or right:  # Blank lines at the end of one file do no harm.
-            counts = [sum(1 for _ in read_lines(path)) for path in paths]
-            raise InvalidInputError(
-                f"{paths[0]} has {counts[0]} lines and {paths[1]} has {counts[1]}. They must match line for line."
-            )
+    for left, right in read_parallel(_find(prefix, source), _find(prefix, target)):
+        yield " ".join(left.split()), " ".join(right.split())
 
 
 def _find(prefix: Path, language: str) -> Path:

@@ -40,9 +40,10 @@ AVERAGED = 3
 SAVE_SECONDS = 300
 
 
-def train(settings: Settings, folder: Path, device: str) -> None:
+def train(settings: Settings, folder: Path, device: str, threads: int | None = None) -> None:
     """Starts a run in `folder`, or resumes the one that is there."""
     _keep_freed_memory()
+    torch.set_num_threads(threads or torch.get_num_threads())
     with join_team(device) as team:
         if not team.leads:
             logging.getLogger("dragoman").setLevel(logging.ERROR)

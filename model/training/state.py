@@ -38,7 +38,9 @@ class State:
             return cls(identity)
         state = cls(**torch.load(folder / STATE, map_location="cpu", weights_only=True))
         if state.identity != identity:
-            raise SetupError(f"{folder} holds a run with other settings or data. Repeat those, or choose another --out.")
+            raise SetupError(
+                f"{folder} holds a run with other settings or data. Repeat those, or choose another --out."
+            )
         return state
 
     def save(self, folder: Path) -> None:

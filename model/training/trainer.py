@@ -37,7 +37,9 @@ class Trainer:
         counts = [int((target[:, self._prompt_length :] >= 0).sum()) for target in targets]
         share, surprise = range(team.rank, len(batches), team.size), torch.zeros((), device=team.device)
         for index in share:
-            pair = (torch.from_numpy(x).to(team.device) for x in (corpus.sources.padded(batches[index]), targets[index]))
+            pair = (
+                torch.from_numpy(x).to(team.device) for x in (corpus.sources.padded(batches[index]), targets[index])
+            )
             keeps_to_itself = isinstance(self._objective, DistributedDataParallel) and index != share[-1]
             with self._objective.no_sync() if keeps_to_itself else nullcontext():  # type: ignore[operator]
                 with self.autocast():

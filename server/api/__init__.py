@@ -1,0 +1,1 @@
+"""The HTTP API: thin routes over `Translator`, inside a gate that every request passes."""

@@ -1,4 +1,4 @@
 """Continuous batching over token ids.
 
-    Engine.submit -> WorkQueue -> Worker (Scheduler picks a lane) -> Batch (Search + Runner) -> WorkQueue -> future
+Engine.run -> WorkQueue -> Worker (Scheduler picks a lane) -> Batch (Search + Runner) -> WorkQueue -> future
 """

@@ -20,7 +20,9 @@ MAX_THREADS_FOR_ONE = 8
 class CpuBackend:
     """Workers share its sessions. They are fastest on a thread each, but one that is alone borrows the idle cores."""
 
+    rows = ROWS
     group_tokens = 80
+    has_urgent_batches = True
 
     def __init__(self, bundle: Bundle, threads: int, workers: int, is_alone: Callable[[], bool]) -> None:
         self.bundle, self._is_alone = bundle, is_alone

@@ -8,9 +8,12 @@ from typing import Any, overload
 from dragoman.bundle import Bundle
 from dragoman.errors import EngineError, UnavailableError
 from dragoman.runtime import Array
+from dragoman.server.engine import cards
 from dragoman.server.engine.cpu import CpuBackend
-from dragoman.server.engine.jobs import Hypothesis, Job, Lane, Observer, Pair, Translate
+from dragoman.server.engine.cuda import CudaBackend, plan_rows
+from dragoman.server.engine.jobs import Align, Hypothesis, Job, Lane, Observer, Pair, Translate
 from dragoman.server.engine.queue import Caller, WorkQueue
+from dragoman.server.engine.runner import Backend
 from dragoman.server.engine.worker import Worker
 
 MAX_WORKERS = 32
@@ -19,13 +22,38 @@ STALL_SECONDS = 120
 
 
 class Engine:
-    def __init__(self, bundles: Mapping[str, Bundle], threads: int, max_queue_tokens: int, observer: Observer) -> None:
-        self.queue = WorkQueue(max_queue_tokens, observer)
+    def __init__(
+        self,
+        bundles: Mapping[str, Bundle],
+        threads: int,
+        gpu_memory: float | None,
+        max_tokens: float,
+        observer: Observer,
+    ) -> None:
+        self.queue, self._observer = WorkQueue(max_tokens, observer), observer
+        self._workers: list[Worker] = []
+        teams = self._backends(bundles, threads, gpu_memory)
+        self._has_urgent_batches = all(backend.has_urgent_batches for backend in teams[0].values())
+        self.window = 2 * sum(max(backend.rows for backend in backends.values()) for backends in teams)
+        """A caller needs no more jobs than this in the queue to keep every worker busy."""
+        try:
+            for backends in teams:  # One by one, since capturing a CUDA graph disturbs every other thread.
+                self._workers.append(worker := Worker(self.queue, backends, observer))
+                worker.start()
+                worker.ready.result()
+        except BaseException:
+            self.close()
+            raise
+
+    def _backends(
+        self, bundles: Mapping[str, Bundle], threads: int, gpu_memory: float | None
+    ) -> list[dict[str, Backend]]:
+        """For each worker, by model."""
+        if any(bundle.manifest.device == "cuda" for bundle in bundles.values()):
+            plans = {card.number: plan_rows(bundles, card, gpu_memory) for card in cards.find()}
+            return [{name: CudaBackend(one, *plan) for name, one in bundles.items()} for plan in plans.items()]
         count = min(threads, MAX_WORKERS)
-        backends = {name: CpuBackend(bundle, threads, count, self._one_is_busy) for name, bundle in bundles.items()}
-        self._workers = [Worker(self.queue, backends, observer) for _ in range(count)]
-        for worker in self._workers:
-            worker.start()
+        return [{name: CpuBackend(one, threads, count, self._one_is_busy) for name, one in bundles.items()}] * count
 
     @overload
     async def run(self, caller: Caller, model: str, job: Translate, urgent: bool) -> list[Hypothesis]: ...
@@ -33,7 +61,13 @@ class Engine:
     async def run(self, caller: Caller, model: str, job: Pair, urgent: bool) -> Array: ...
     async def run(self, caller: Caller, model: str, job: Job, urgent: bool) -> Any:
         """Urgent jobs have batches of their own, which get most of the time while they last."""
-        return await asyncio.wrap_future(self.queue.submit(caller, Lane(model, type(job), urgent), job))
+        lane = Lane(model, type(job), urgent and self._has_urgent_batches)
+        result = await asyncio.wrap_future(self.queue.submit(caller, lane, job))
+        if not isinstance(job, Align):
+            self._observer.finished(
+                model, len(job.source), len(result[0].tokens if isinstance(job, Translate) else result)
+            )
+        return result
 
     def check(self) -> bool:
         """Whether every worker is alive and moving. If not, all waiting callers get an error."""
@@ -43,10 +77,10 @@ class Engine:
         self.queue.close(EngineError("The engine has stopped."))
         return False
 
-    def close(self) -> None:
+    def close(self, patience: float = 5) -> None:
         self.queue.close(UnavailableError("The translator is shutting down."))
         for worker in self._workers:
-            worker.join(timeout=5)
+            worker.join(timeout=patience)
 
     def _one_is_busy(self) -> bool:
         return sum(worker.turn_started is not None for worker in self._workers) <= 1

@@ -72,10 +72,13 @@ class Ticket(NamedTuple):
 
 
 class Observer:
-    """Hears the engine's statistics, on the workers' threads."""
+    """Hears the engine's statistics, on any thread."""
 
     def waited(self, model: str, seconds: float) -> None:
         """A job left the queue."""
 
     def stepped(self, model: str, rows: int) -> None:
         """A decode step ran."""
+
+    def finished(self, model: str, source_tokens: int, target_tokens: int) -> None:
+        """A job is done."""

@@ -25,7 +25,7 @@ class Caller:
 
 
 class WorkQueue:
-    def __init__(self, max_tokens: int, observer: Observer) -> None:
+    def __init__(self, max_tokens: float, observer: Observer) -> None:
         self.max_tokens = max_tokens
         self.admitted_tokens = 0
         self._observer = observer
@@ -40,7 +40,7 @@ class WorkQueue:
     @contextmanager
     def admit(self, tokens: int) -> Iterator[Caller]:
         """Holds room for a request of about this size, or refuses it at once."""
-        caller = Caller(min(tokens, int(self.max_tokens * LARGEST_SHARE)))
+        caller = Caller(int(min(tokens, self.max_tokens * LARGEST_SHARE)))
         with self._changed:
             if self.admitted_tokens + caller.tokens > self.max_tokens:
                 raise OverloadedError("The queue is full. Try again shortly.")

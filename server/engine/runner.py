@@ -26,6 +26,9 @@ class Backend(Protocol):
     """One bundle on one device."""
 
     bundle: Bundle
+    rows: int
+    has_urgent_batches: bool
+    """Whether short requests get a batch of their own, whose steps are quicker."""
     group_tokens: int
     """How many tokens to encode or score at a time: enough to be efficient, and few enough to keep turns short."""
 

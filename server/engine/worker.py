@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from functools import partial
 
 from dragoman.errors import EngineError
@@ -21,11 +22,19 @@ class Worker(threading.Thread):
         super().__init__(name="dragoman-worker", daemon=True)
         self.turn_started: float | None = None
         """None while it has nothing to do."""
+        self.ready = Future[None]()
         self._queue, self._backends, self._observer = queue, backends, observer
         self._scheduler = Scheduler()
         self._batches: dict[Lane, DecodeBatch] = {}
 
     def run(self) -> None:
+        try:
+            for model in self._backends:
+                self._batch(Lane(model, Translate, urgent=False))
+        except Exception as error:
+            self.ready.set_exception(error)
+            return
+        self.ready.set_result(None)
         try:
             while lanes := self._queue.lanes([lane for lane, batch in self._batches.items() if batch.tickets]):
                 lane = self._scheduler.choose(lanes)
@@ -38,12 +47,15 @@ class Worker(threading.Thread):
         finally:
             self._queue.close(EngineError("The engine has stopped."))
 
+    def _batch(self, lane: Lane) -> DecodeBatch:
+        if lane not in self._batches:
+            backend = self._backends[lane.model]
+            self._batches[lane] = DecodeBatch(backend, backend.runner(), partial(self._observer.stepped, lane.model))
+        return self._batches[lane]
+
     def _decode(self, lane: Lane) -> Results:
         """Lets new sentences in if there is room, and otherwise takes a step."""
-        backend = self._backends[lane.model]
-        if lane not in self._batches:
-            self._batches[lane] = DecodeBatch(backend, backend.runner(), partial(self._observer.stepped, lane.model))
-        batch = self._batches[lane]
+        backend, batch = self._backends[lane.model], self._batch(lane)
 
         def run_alone(ticket: Ticket) -> Results:
             results = batch.join([ticket])

@@ -1,18 +1,16 @@
 """From attention between tokens to links between words."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dragoman.server.text.rendition import Link
+from dragoman.server.text.rendition import MIN_WEIGHT, Link
 from dragoman.server.text.rewrite import overlap
 from dragoman.server.text.sentences import WORD
 from dragoman.tokenizer import Span
 
-MIN_WEIGHT = 0.02
 MIN_ALIGNED_WEIGHT = 0.2
 """A word that attends less than this to every word has no counterpart."""
 
@@ -58,13 +56,3 @@ def strongest(links: Sequence[Link]) -> list[Link]:
         if link.weight >= MIN_ALIGNED_WEIGHT and link.weight > best.get(link.target, link._replace(weight=0)).weight:
             best[link.target] = link
     return list(best.values())
-
-
-def compose(first: Sequence[Link], second: Sequence[Link]) -> list[Link]:
-    """The links of a translation that went through a third language."""
-    weights: defaultdict[tuple[Span, Span], float] = defaultdict(float)
-    for onward in second:
-        for link in first:
-            if overlap(link.target, onward.source):
-                weights[link.source, onward.target] += link.weight * onward.weight
-    return [Link(*ends, min(weight, 1)) for ends, weight in weights.items() if weight >= MIN_WEIGHT]

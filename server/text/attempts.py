@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 from dragoman.server.text import capitals, checks, sentences
-from dragoman.server.text.alignment import Attention, compose, link_words
+from dragoman.server.text.alignment import Attention, link_words
 from dragoman.server.text.checks import Fault, weigh
 from dragoman.server.text.glossary import Glossary
 from dragoman.server.text.letters import restore_letters
-from dragoman.server.text.rendition import Cost, Link, Rendition, nth, stitch
+from dragoman.server.text.rendition import Cost, Link, Rendition, chain, nth, stitch
 from dragoman.server.text.rewrite import Edit, Rewrite, overlap
 from dragoman.server.text.spacing import find_odd_spacing, restore_spacing
 from dragoman.server.text.spans import Protected, combine, find_patterns, find_unreadable, has_words
@@ -65,19 +65,7 @@ async def translate_sentence(
         if (span := by_place.get(copy.source))
     ]
     onward = combine([*carried, *find_patterns(first.text)], first.text)
-    return [_chain(first, second) for second in await _translate(first.text, onward, models[1], aligned)]
-
-
-def _chain(first: Rendition, second: Rendition) -> Rendition:
-    copies = [
-        Link(copy.source, (copy.target[0] + distance, copy.target[1] + distance))
-        for onward in second.copies
-        for copy in first.copies
-        if onward.source[0] <= copy.target[0] and copy.target[1] <= onward.source[1]
-        for distance in [onward.target[0] - onward.source[0]]
-    ]
-    cost, faults = Cost.total([first.cost, second.cost]), first.faults | second.faults
-    return Rendition(second.text, cost, faults, copies, compose(first.links, second.links))
+    return [chain(first, second) for second in await _translate(first.text, onward, models[1], aligned)]
 
 
 async def _translate(text: str, spans: Sequence[Protected], model: Model, aligned: bool) -> list[Rendition]:
@@ -94,7 +82,8 @@ async def _translate(text: str, spans: Sequence[Protected], model: Model, aligne
     renditions = []
     for found in await _Sentence(plain.text, moved, model, needs_links).translate():
         copies, links = (
-            [link._replace(source=plain.backward(link.source)) for link in group] for group in (found.copies, found.links)
+            [link._replace(source=plain.backward(link.source)) for link in group]
+            for group in (found.copies, found.links)
         )
         rendition = replace(found, copies=copies, links=links)
         if found.text == plain.text:
@@ -241,5 +230,7 @@ class _Sentence:
 def _without_added_stop(rendition: Rendition, piece: str) -> Rendition:
     """A model takes any piece for a whole sentence."""
     end = len(rendition.text)
-    is_added = rendition.text.endswith(".") and piece[-1:].isalnum() and all(c.target[1] < end for c in rendition.copies)
+    is_added = (
+        rendition.text.endswith(".") and piece[-1:].isalnum() and all(c.target[1] < end for c in rendition.copies)
+    )
     return rendition.edited([Edit(end - 1, end, "")]) if is_added else rendition

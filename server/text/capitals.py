@@ -45,7 +45,9 @@ def calm(text: str, shouting: Sequence[Span]) -> str:
 def shout(rendition: Rendition, text: str, shouting: Sequence[Span], spans: Sequence[Protected]) -> Rendition:
     places = [(0, len(rendition.text))]
     if shouting != [(0, len(text))]:
-        places = [link.target for link in strongest(rendition.links) if any(overlap(link.source, run) for run in shouting)]
+        places = [
+            link.target for link in strongest(rendition.links) if any(overlap(link.source, run) for run in shouting)
+        ]
     exact = {span[:2] for span in spans if not span.is_term}
     kept = [copy.target for copy in rendition.copies if copy.source in exact]
     return rendition.edited(

@@ -28,7 +28,9 @@ class Document:
     """Changes to the markup."""
 
     @classmethod
-    def read(cls, source: str, format_: Format, languages: tuple[str, str], rules: TagRules) -> "Document":
+    def read(
+        cls, source: str, format_: Format, languages: tuple[str, str], rules: TagRules, splits: bool = True
+    ) -> "Document":
         if format_ == "raw":
             return cls(source, [Sentence(Passage.plain(source), ())] if source else [])
         passages, edits = [Passage.plain(source)], list[Edit]()
@@ -39,7 +41,7 @@ class Document:
             Sentence(branch.cut(*place), spans)
             for passage in passages
             for branch in lift_branches(passage)
-            for place, spans in sentences.split(branch.text, languages[0].partition("-")[0])
+            for place, spans in sentences.split(branch.text, languages[0].partition("-")[0] if splits else None)
         ]
         return cls(source, sorted(found, key=lambda sentence: sentence.passage.extent[0]), edits)
 

@@ -50,7 +50,9 @@ _ATTRIBUTE_ESCAPES = {
     "'": _ESCAPES | {"'": "&#39;"},
     "": _ESCAPES | {character: f"&#{ord(character)};" for character in " \"'=`"},
 }
-_SPECIAL = re.compile(r"[ \t\r\n\f]{2,}|[\t\r\n\f]|&(?:#\d{1,8}|#[xX][\da-fA-F]{1,8}|[\w.-]{1,40});|&[a-zA-Z]{2,6}(?!\w)")
+_SPECIAL = re.compile(
+    r"[ \t\r\n\f]{2,}|[\t\r\n\f]|&(?:#\d{1,8}|#[xX][\da-fA-F]{1,8}|[\w.-]{1,40});|&[a-zA-Z]{2,6}(?!\w)"
+)
 _XML_ENTITIES = re.compile(r"&(?:#\w+|lt|gt|amp|quot|apos);")
 
 

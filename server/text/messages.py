@@ -34,7 +34,9 @@ def lift_branches(passage: Passage, is_plural: bool = False, depth: int = 0) -> 
             objects.append(((start, done), OBJECT))
             while (at := text.find("{", at, done)) >= 0:
                 if closers[at] > at + 1:
-                    yield from lift_branches(passage.cut(at + 1, closers[at]), is_plural or head[1] != "select", depth + 1)
+                    yield from lift_branches(
+                        passage.cut(at + 1, closers[at]), is_plural or head[1] != "select", depth + 1
+                    )
                 at = closers[at]
     yield passage.collapsed(objects)
 

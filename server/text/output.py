@@ -46,7 +46,9 @@ class Writer:
         if text == sentence.text:
             written = self.write((start, end), index + 1)
             if written.text == self._document.source[start:end]:
-                places = ((sentence.locate(a), sentence.locate(b), weight) for a, b, weight in rendition.links if b[0] < b[1])
+                places = (
+                    (sentence.locate(a), sentence.locate(b), weight) for a, b, weight in rendition.links if b[0] < b[1]
+                )
                 return Written(written.text, [Link(*place).moved(0, -start) for place in places])
 
         tags = place_tags(sentence, rendition)
@@ -82,7 +84,11 @@ def _copies(sentence: Passage, rendition: Rendition, tags: Sequence[tuple[int, o
         if sentence.escapes:
             cuts.update(at for at in range(start, end) if at in cuts_in_source or at + distance in cuts_in_target)
             # A bare `<` or `&` is escaped, since its new neighbours could make markup of it.
-            bare = [at for at in range(start, end) if sentence.text[at] in "<&" and sentence.ends[at] - sentence.starts[at] == 1]
+            bare = [
+                at
+                for at in range(start, end)
+                if sentence.text[at] in "<&" and sentence.ends[at] - sentence.starts[at] == 1
+            ]
             cuts.update(bare, (at + 1 for at in bare))
         for first, last in pairwise(sorted(cuts)):
             if not sentence.escapes or first not in bare:

@@ -1,14 +1,18 @@
 """A translation of some text, with what ties it to that text."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import NamedTuple, TypeVar
 
 from dragoman.server.text.checks import Fault
-from dragoman.server.text.rewrite import Edit, Rewrite, shift
+from dragoman.server.text.rewrite import Edit, Rewrite, overlap, shift
 from dragoman.tokenizer import Span
 
 T = TypeVar("T")
+MIN_WEIGHT = 0.02
+"""Weaker links are dropped."""
 
 
 class Link(NamedTuple):
@@ -51,7 +55,8 @@ class Rendition:
             return self
         rewrite = Rewrite(self.text, edits)
         copies, links = (
-            [link._replace(target=rewrite.forward(link.target)) for link in group] for group in (self.copies, self.links)
+            [link._replace(target=rewrite.forward(link.target)) for link in group]
+            for group in (self.copies, self.links)
         )
         return replace(self, text=rewrite.text, copies=copies, links=links)
 
@@ -66,6 +71,22 @@ def stitch(text: str, parts: Sequence[tuple[Span, Rendition]]) -> Rendition:
         links += [link.moved(span[0], place[0]) for link in part.links]
     faults = frozenset(fault for _, part in parts for fault in part.faults)
     return Rendition(rewrite.text, Cost.total(part.cost for _, part in parts), faults, copies, links)
+
+
+def chain(first: Rendition, second: Rendition) -> Rendition:
+    """A translation that went through a third language."""
+    copies = [
+        Link(copy.source, shift(copy.target, onward.target[0] - onward.source[0]))
+        for onward in second.copies
+        for copy in first.copies
+        if onward.source[0] <= copy.target[0] and copy.target[1] <= onward.source[1]
+    ]
+    weights: defaultdict[tuple[Span, Span], float] = defaultdict(float)
+    for link, onward in product(first.links, second.links):
+        if overlap(link.target, onward.source):
+            weights[link.source, onward.target] += link.weight * onward.weight
+    links = [Link(*ends, min(weight, 1)) for ends, weight in weights.items() if weight >= MIN_WEIGHT]
+    return Rendition(second.text, Cost.total([first.cost, second.cost]), first.faults | second.faults, copies, links)
 
 
 def nth(options: Sequence[T], rank: int) -> T:

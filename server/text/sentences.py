@@ -29,15 +29,24 @@ _LABEL = regex.compile(r"(?:\p{Ll}[\w ]{0,40}|(?i:translate) [\w ]{1,40}):\s")
 """A model that was trained on several tasks would take it for an order."""
 _BOUNDARIES = [
     regex.compile(pattern)
-    for pattern in (r"(?<=[.!?…][\"”’)]?)\s+", r"[;:]\s+|(?<=[；：。])|\s+[-–—|]+\s+", r",\s+|(?<=[，、])", r"\s+", r"(?=\X)")
+    for pattern in (
+        r"(?<=[.!?…][\"”’)]?)\s+",
+        r"[;:]\s+|(?<=[；：。])|\s+[-–—|]+\s+",
+        r",\s+|(?<=[，、])",
+        r"\s+",
+        r"(?=\X)",
+    )
 ]
 
 
-def split(text: str, language: str) -> Iterator[tuple[Span, list[Protected]]]:
-    """The sentences that have something to translate, each with its protected spans counted from its own start."""
+def split(text: str, language: str | None) -> Iterator[tuple[Span, list[Protected]]]:
+    """The sentences that have something to translate, each with its protected spans counted from its own start.
+
+    With no language, a line is one sentence.
+    """
     for cell in _CELL.finditer(text):
         line, spans = cell[0], find_patterns(cell[0])
-        cuts = [cut for cut in _sentence_starts(line, language) if not _is_inside(cut, spans)]
+        cuts = [cut for cut in _sentence_starts(line, language) if not _is_inside(cut, spans)] if language else []
         for sentence in pairwise([0, *cuts, len(line)]):
             for start, end in _bounded(line, trim(line, sentence, spans), spans):
                 inner = spans_within(spans, (start, end))

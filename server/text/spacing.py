@@ -27,7 +27,10 @@ def restore_spacing(rendition: Rendition, text: str, odd: Sequence[Edit]) -> Ren
     for start, end, plain in odd:
         before, after = text[:start].rpartition(" ")[2], text[end:].partition(" ")[0]
         ranks = {
-            at: (-output.endswith(before, 0, at) - output.startswith(after, at + 1), abs(at / len(output) - start / len(text)))
+            at: (
+                -output.endswith(before, 0, at) - output.startswith(after, at + 1),
+                abs(at / len(output) - start / len(text)),
+            )
             for at in free
         }
         at = min(ranks, key=ranks.__getitem__, default=len(output))
@@ -39,4 +42,6 @@ def restore_spacing(rendition: Rendition, text: str, odd: Sequence[Edit]) -> Ren
     for (start, end, written), source in edits:  # As copies, markup keeps their spelling: `&nbsp;`.
         copies.append(Link(source, (start + growth, start + growth + len(written))))
         growth += len(written) - (end - start)
-    return Rendition(edited.text, edited.cost, edited.faults, sorted(copies, key=lambda copy: copy.target), edited.links)
+    return Rendition(
+        edited.text, edited.cost, edited.faults, sorted(copies, key=lambda copy: copy.target), edited.links
+    )

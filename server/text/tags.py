@@ -53,7 +53,9 @@ class _Placer:
         self._starts, self._ends = np.array(places, int).reshape(-1, 2).T
         links = [link for link in rendition.links if places and link.target[0] < link.target[1]]
         self._sources = np.array([link.source for link in links], int).reshape(-1, 2)
-        self._targets = np.searchsorted(self._ends, [link.target[0] for link in links], side="right").clip(max=len(places) - 1)
+        self._targets = np.searchsorted(self._ends, [link.target[0] for link in links], side="right").clip(
+            max=len(places) - 1
+        )
         self._weights = np.array([link.weight for link in links])
         self._totals = np.bincount(self._targets, self._weights, len(places))
 

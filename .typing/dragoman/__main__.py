@@ -1,0 +1,1 @@
+../../common/__main__.py

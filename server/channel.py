@@ -1,0 +1,110 @@
+"""One request's way to one model: text in, jobs to the engine, text out."""
+
+from dataclasses import dataclass, field
+
+from dragoman.bundle import CANDIDATES, Bundle
+from dragoman.errors import TooLargeError
+from dragoman.server.engine.engine import Engine
+from dragoman.server.engine.jobs import Align, Hypothesis, Score, Translate
+from dragoman.server.engine.queue import Caller
+from dragoman.server.routing import Leg
+from dragoman.server.schemas import PairScore, TranslateRequest
+from dragoman.server.text.alignment import Attention
+from dragoman.server.text.attempts import Draft
+from dragoman.server.text.letters import UNKNOWN
+from dragoman.server.text.rendition import Cost
+
+MAX_SENTENCE_TOKENS = 150
+"""Models were trained on sentences. Well before their limit they begin to leave parts out."""
+RETRY_BEAM = 5
+
+
+class Channel:
+    def __init__(self, engine: Engine, caller: Caller, bundle: Bundle, leg: Leg, is_urgent: bool) -> None:
+        self.tokenizer, self.capacity = bundle.tokenizer, bundle.manifest.cache.capacity
+        self.prompt, self.leg = self.tokenizer.prompt(leg.source, leg.target), leg
+        self._engine, self._caller, self._is_urgent = engine, caller, is_urgent
+
+    def encode(self, text: str) -> list[int]:
+        return [*self.prompt.encoder, *self.tokenizer.source.encode(text), self.tokenizer.vocabulary.end_id]
+
+    def require_fit(self, text: str) -> None:
+        if (length := len(self.encode(text))) > self.capacity:
+            raise TooLargeError(
+                f"The text has {length} tokens, and `raw` takes {self.capacity}. Use the `text` format."
+            )
+
+    async def translate(self, job: Translate) -> list[Hypothesis]:
+        return await self._engine.run(self._caller, self.leg.model, job, self._is_urgent)
+
+    async def attend(self, text: str, draft: Draft) -> Attention:
+        """A target token's attention is read at the step where it is the decoder's input."""
+        end_id, skipped = self.tokenizer.vocabulary.end_id, len(self.prompt.decoder)
+        written = [token for token in draft.tokens if token != end_id][: self.capacity - skipped]
+        job = Align(self.encode(text), [*self.prompt.decoder, *written, end_id])
+        weights = await self._engine.run(self._caller, self.leg.model, job, self._is_urgent)
+        places = self.tokenizer.source.spans(text), self.tokenizer.decode(draft.tokens, UNKNOWN)[1][: len(written)]
+        return Attention(weights[skipped:, len(self.prompt.encoder) : -1], *places)
+
+    async def score(self, text: str, translation: str, with_tokens: bool) -> PairScore:
+        vocabulary, source = self.tokenizer.vocabulary, self.encode(text)
+        written = [*self.tokenizer.target.encode(translation), vocabulary.end_id]
+        result = PairScore(log_prob=None, token_count=None, score=None, warnings=[])
+        if with_tokens:
+            result["tokens"] = None
+        if max(len(source), len(self.prompt.decoder) + len(written) - 1) > self.capacity:
+            message = f"The model takes {self.capacity} tokens on each side. Score shorter pairs."
+            result["warnings"].append({"code": "too_long", "message": message})
+            return result
+        if vocabulary.unknown_id in source or vocabulary.unknown_id in written:
+            message = "Some characters are not in the model's vocabulary, and were scored as unknown."
+            result["warnings"].append({"code": "unknown_character", "message": message})
+        job = Score(source, [*self.prompt.decoder, *written])
+        log_probs = (await self._engine.run(self._caller, self.leg.model, job, self._is_urgent))[
+            -len(written) :
+        ].tolist()
+        if with_tokens:
+            pieces = (vocabulary.pieces[token] for token in written)
+            result["tokens"] = [{"token": a, "log_prob": b} for a, b in zip(pieces, log_probs, strict=True)]
+        result.update({"log_prob": sum(log_probs), "token_count": len(written), "score": sum(log_probs) / len(written)})
+        return result
+
+
+@dataclass
+class SentenceModel:
+    """A channel and a request's options, as `text.attempts` wants them."""
+
+    channel: Channel
+    request: TranslateRequest
+    alternatives: int
+    _encoded: tuple[str, list[int]] = field(default=("", []), init=False)
+
+    def __post_init__(self) -> None:
+        self.tokenizer, self.target_language = self.channel.tokenizer, self.channel.leg.target.partition("-")[0]
+
+    async def attend(self, text: str, draft: Draft) -> Attention:
+        return await self.channel.attend(text, draft)
+
+    def fits(self, text: str) -> bool:
+        self._encoded = text, self.channel.encode(text)  # It is translated next.
+        return len(self._encoded[1]) <= min(self.channel.capacity * 2 // 3, MAX_SENTENCE_TOKENS)
+
+    async def translate(self, text: str, is_retry: bool) -> list[Draft]:
+        channel, request = self.channel, self.request
+        source = self._encoded[1] if self._encoded[0] is text and text else channel.encode(text)
+        room = channel.capacity + 1 - len(channel.prompt.decoder)
+        if len(source) > channel.capacity:  # Longer stand-ins have made it too long.
+            return [Draft("", Cost(), complete=False)]
+        beam_size = max(request.beam_size, self.alternatives + 1)
+        job = Translate(
+            source,
+            channel.prompt.decoder,
+            max_length=room if request.format == "raw" else min(room, 3 * len(source) + 10),
+            beam_size=min(max(2 * beam_size, RETRY_BEAM), CANDIDATES) if is_retry else beam_size,
+            length_penalty=request.length_penalty,
+            keep_all=is_retry or self.alternatives > 0,
+        )
+        return [
+            Draft(self.tokenizer.decode(tokens, UNKNOWN)[0], Cost(len(source), len(tokens), log_prob), complete, tokens)
+            for tokens, log_prob, complete in await channel.translate(job)
+        ]
