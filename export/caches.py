@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from dragoman.bundle import CacheShape
-from dragoman.export.graph import Value, ints
+from dragoman.export.graph import Operand, Value, ints
 from dragoman.export.layers import Layers
 from dragoman.runtime import IN_PLACE
 
@@ -60,7 +60,7 @@ class CachedAttention(ABC):
 
 
 class CpuAttention(CachedAttention):
-    """GroupQueryAttention reads int8 and only the filled positions. It could append too, but does so 10 times slower."""
+    """GroupQueryAttention reads int8 and only the filled positions. It could append too, but 10 times slower."""
 
     def __init__(self, layers: Layers, shape: CacheShape, positions: Value, source_lengths: Value) -> None:
         super().__init__(layers, shape, positions, source_lengths)
@@ -79,10 +79,11 @@ class CpuAttention(CachedAttention):
     def _read(self, query: Value, caches: list[Value], extent: Value, bias: Value | None) -> Value:
         graph, heads, int8 = self.graph, self.shape.heads, self.layers.int8
         scale = np.ones(1, np.float32) if int8 else None
+        operands: list[Operand] = [query, self._nothing, self._nothing, *caches, extent, np.int32(self.shape.capacity)]
         mixed, *presents = graph.multi_op(
             "com.microsoft.GroupQueryAttention",
             3,
-            *(query, self._nothing, self._nothing, *caches, extent, np.int32(self.shape.capacity)),
+            *operands,
             *(None, None, None, bias, None, scale, scale),
             num_heads=heads,
             kv_num_heads=heads,

@@ -39,7 +39,7 @@ class Calibration:
 
     def fit_caches_to_int8(self, checkpoint: Checkpoint) -> Checkpoint:
         """An equivalent model whose keys and values fill the int8 range in every channel."""
-        factors = {}
+        factors: dict[str, Array] = {}
         for plane, peaks in self.cache_peaks.items():
             kind, part, layer = plane.replace(".", "_").split("_")
             attention = f"decoder.layers.{layer}.{kind}_attention"

@@ -38,7 +38,8 @@ class Layers:
             sublayers = {"self_attention": partial(self._attention, partial(attend, layer), ("query", "key", "value"))}
             if attend_to_source:
                 sublayers["cross_attention"] = partial(self._attention, partial(attend_to_source, layer), ("query",))
-            for name, sublayer in (*sublayers.items(), ("feed_forward", self._feed_forward)):
+            sublayers["feed_forward"] = partial(self._feed_forward)
+            for name, sublayer in sublayers.items():
                 states = self._residual(f"{side}.layers.{layer}.{name}", sublayer, states)
         return self._norm(f"{side}.norm", states) if self.config.norm_first else states
 

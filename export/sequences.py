@@ -26,7 +26,8 @@ class Sequences:
         graph, bias = self.graph, self._self_bias(side)
 
         def attend(_: int, projections: Value) -> Value:
-            return self._attention(*graph.split(self._to_grid(projections), 3), bias)[0]
+            query, key, value = graph.split(self._to_grid(projections), 3)
+            return self._attention(query, key, value, bias)[0]
 
         if source is None:
             return self.layers.stack(side, self.tokens, self.positions, attend)

@@ -24,11 +24,12 @@ def locate(model: str) -> Path:
     """The folder for a path or a hub name (`NAME@REVISION`). The network is used only if nothing whole is cached."""
     if (folder := Path(model).expanduser()).is_dir():
         return folder
-    from huggingface_hub import snapshot_download, utils  # Slow to import, and a folder does not need it.
+    from huggingface_hub import snapshot_download  # Slow to import, and a folder does not need it.
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     name, _, revision = model.partition("@")
     if not sys.stderr.isatty():
-        utils.disable_progress_bars()
+        disable_progress_bars()
 
     def fetch(weights: str, cached: bool) -> Path:
         stem, _, suffix = weights.partition(".")

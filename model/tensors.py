@@ -45,7 +45,7 @@ class TensorFiles:
             tensor = self.read(stored[name])
             if tensor.shape not in (shapes[name], (1, *shapes[name])):
                 raise SetupError(
-                    f"In {self._folder}, {stored[name]} has the shape {tensor.shape}; the config calls for {shapes[name]}."
+                    f"In {self._folder}, {stored[name]} has the shape {tensor.shape}; the config says {shapes[name]}."
                 )
             return tensor.reshape(shapes[name])
 

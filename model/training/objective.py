@@ -61,5 +61,5 @@ class _NegativeLogLikelihood(torch.autograd.Function):
         return total
 
     @staticmethod
-    def backward(context: Any, scale: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(context: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         return tuple(None if gradient is None else gradient * scale for gradient in context.gradients)

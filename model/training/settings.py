@@ -14,13 +14,13 @@ class Recipe(BaseModel, frozen=True):
     learning_rate: float = Field(gt=0)
     """The peak, reached after `warm_up` of the run. From there it falls to 0 in a straight line."""
     warm_up: float = 0.04
-    dropout: float = Field(0.1, ge=0, lt=1)
-    label_smoothing: float = Field(0.1, ge=0, lt=1)
+    dropout: float = Field(default=0.1, ge=0, lt=1)
+    label_smoothing: float = Field(default=0.1, ge=0, lt=1)
     weight_decay: float = 0.0
     clip_norm: float = 1.0
     batch_tokens: int = Field(ge=1)
     """Of the longer side, padding included, for one process and one pass."""
-    accumulate: int = Field(1, ge=1)
+    accumulate: int = Field(default=1, ge=1)
     """Passes for each update."""
     steps: int = Field(ge=1)
 
@@ -58,9 +58,9 @@ class Settings(BaseModel, frozen=True):
     start: ModelConfig | str
     """The shape of a new model, or the name or folder of one to fine-tune."""
     recipe: Recipe
-    lora_rank: int | None = Field(None, ge=1)
-    minutes: float | None = Field(None, gt=0)
+    lora_rank: int | None = Field(default=None, ge=1)
+    minutes: float | None = Field(default=None, gt=0)
     """If given, the schedule follows the clock and not `recipe.steps`."""
-    validations: int = Field(10, ge=1)
+    validations: int = Field(default=10, ge=1)
     mixed_precision: bool = True
     seed: int = 1

@@ -78,7 +78,7 @@ class WorkQueue:
     # For workers
 
     def lanes(self, running: Collection[Lane]) -> set[Lane]:
-        """The lanes with work for a worker that has these running. It waits for some; none means that it should stop."""
+        """The lanes with work for a worker that has these running. It waits for some; none means stop."""
         with self._changed:
             self._changed.wait_for(lambda: running or self._waiting or self._closed)
             return set() if self._closed else {*running, *self._waiting}

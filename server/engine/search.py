@@ -82,7 +82,7 @@ class Search:
         self._places[[slot for slot, sentence in self._sentences.items() if sentence.number in numbers]] = 0
 
     def advance(self, candidates: Array) -> tuple[list[tuple[int, list[Hypothesis]]], Moves]:
-        """Takes the step graph's output. Returns the sentences that are done, and how the caches must follow the rows."""
+        """Takes the step graph's output. Returns the finished sentences, and how the caches must follow the rows."""
         slots = self._slots[: self.size].copy()
         lengths = self.inputs[:, POSITION] + 2 - self._prompt_lengths[slots]  # with the token being chosen
         parents, tokens, log_probs = self._choose(candidates, slots, lengths)

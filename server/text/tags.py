@@ -66,10 +66,10 @@ class _Placer:
         free = (self._starts >= room[0]) & (self._ends <= room[1])
         # Short elements choose first: a long one loses less by giving up a word.
         for index in sorted(range(len(nodes)), key=lambda index: extents[index][1] - extents[index][0]):
-            if extents[index][0] < extents[index][1] and (found := self._stretch(extents[index], source, room, free)):
-                if not any(found[0] < other[1] and other[0] < found[1] for other in chosen.values()):
-                    chosen[index] = found
-                    free &= (self._ends <= found[0]) | (self._starts >= found[1])
+            found = extents[index][0] < extents[index][1] and self._stretch(extents[index], source, room, free)
+            if found and not any(found[0] < other[1] and other[0] < found[1] for other in chosen.values()):
+                chosen[index] = found
+                free &= (self._ends <= found[0]) | (self._starts >= found[1])
 
         # Lone tags keep their order, since their partners may be in other sentences.
         stretches, least = list(chosen.values()), room[0]
