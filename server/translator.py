@@ -70,12 +70,12 @@ class Translator:
     ) -> None:
         threads = threads or available_cores()
         loader = Loader(device, precision, threads, Path(cache_dir or default_cache_dir()))
-        self._bundles = loader.load_all(
+        self.bundles = loader.load_all(
             [fspath(one) for one in ([model] if isinstance(model, str | PathLike) else model)]
         )
-        self.router = Router({name: bundle.tokenizer.vocabulary for name, bundle in self._bundles.items()})
+        self.router = Router({name: bundle.tokenizer.vocabulary for name, bundle in self.bundles.items()})
         self.max_items, self.max_text_bytes = max_items, max_text_bytes
-        self.engine = Engine(self._bundles, threads, gpu_memory, max_queue_tokens, observer or Observer())
+        self.engine = Engine(self.bundles, threads, gpu_memory, max_queue_tokens, observer or Observer())
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="dragoman-loop", daemon=True).start()
         self.close = weakref.finalize(self, _shut_down, self.engine, self._loop)
@@ -124,7 +124,7 @@ class Translator:
                 precision=bundle.manifest.precision,
                 max_tokens=bundle.manifest.cache.capacity,
             )
-            for name, bundle in self._bundles.items()
+            for name, bundle in self.bundles.items()
         ]
 
     def submit(self, call: Coroutine[Any, Any, T]) -> Future[T]:
@@ -205,7 +205,7 @@ class Translator:
         return run
 
     def _channel(self, caller: Caller, leg: Leg, is_urgent: bool) -> Channel:
-        return Channel(self.engine, caller, self._bundles[leg.model], leg, is_urgent)
+        return Channel(self.engine, caller, self.bundles[leg.model], leg, is_urgent)
 
     def _routing(self, request: Request) -> Routing:
         router = self.router if request.model is None else self.router.only(request.model)

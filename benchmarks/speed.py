@@ -1,0 +1,189 @@
+"""dragoman against CTranslate2: the same model, cores, client and sentences, over HTTP, in alternating rounds."""
+
+import itertools
+import json
+import os
+import random
+import re
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from statistics import median, quantiles
+from typing import Annotated, NamedTuple
+
+import typer
+
+from benchmarks import traffic
+from dragoman import DEFAULT_MODEL
+from dragoman.files import read_parallel
+from dragoman.model import hub
+from dragoman.runtime import available_cores
+from tests.support.process import Process, Server, free_port
+
+FORCED_LENGTH = 32
+PREFIX = "translate English to German: "
+
+
+class Side(NamedTuple):
+    name: str
+    server: Process
+    options: dict
+
+
+class Work(NamedTuple):
+    label: str
+    sentences: int
+    measure: object
+    """From a side and pairs of sentences to a figure."""
+    batch_sizes: tuple = (16, 32, 64)
+    unit: str = "sentences/s"
+
+    def merit(self, figure):
+        return 1 / figure if self.unit == "ms" else figure
+
+
+def bulk(side, pairs, beam_size):
+    body = {"text": [text for text, _ in pairs], "beam_size": beam_size} | side.options
+    return len(pairs) / traffic.closed_loop(side.server.url, "/translate", [body])[0]
+
+
+def one_by_one(side, pairs):
+    return [{"text": text, "beam_size": 1} | side.options for text, _ in pairs]
+
+
+def crowd(side, pairs, clients):
+    return len(pairs) / traffic.closed_loop(side.server.url, "/translate", one_by_one(side, pairs), clients)[0]
+
+
+def tail_latency(side, pairs, rate):
+    answers = traffic.open_loop(side.server.url, "/translate", one_by_one(side, pairs), rate)
+    return 1000 * quantiles((answer.seconds for answer in answers), n=20)[-1]
+
+
+def score(side, pairs):
+    texts, translations = zip(*pairs, strict=True)
+    body = {"text": texts, "translation": translations} | side.options
+    body.pop("format", None)
+    return len(pairs) / traffic.closed_loop(side.server.url, "/score", [body])[0]
+
+
+WORKS = {
+    "greedy": Work("One request, greedy", 400, partial(bulk, beam_size=1)),
+    "beam": Work("One request, beam 4", 200, partial(bulk, beam_size=4), (8, 16, 32)),
+    "clients": Work("32 clients, greedy", 320, partial(crowd, clients=32), (8, 16, 32)),
+    "lone": Work("One client, greedy", 50, partial(crowd, clients=1), (1,)),
+    "latency": Work("95th percentile at 70% load", 240, tail_latency, (8, 32), "ms"),
+    "score": Work("/score", 400, score, (8, 16, 32)),
+}
+
+
+def main(
+    text: Annotated[Path | None, typer.Argument(help="English sentences. [default: made-up ones]")] = None,
+    translation: Annotated[Path | None, typer.Argument(help="Their German translations.")] = None,
+    model: Annotated[str, typer.Option(help="A T5 or Marian model, or `random` for an OPUS-MT shape.")] = DEFAULT_MODEL,
+    device: str = "cpu",
+    only: Annotated[str, typer.Option(help="Some of these, with commas.")] = ",".join([*WORKS, "transformers"]),
+    rounds: int = 3,
+    scale: Annotated[float, typer.Option(help="Multiplies the number of sentences in a round.")] = 1,
+):
+    import ctranslate2
+
+    from tests.support import models
+
+    pairs = list(read_parallel(text, translation)) if text else [(s, s) for s in models.made_up_sentences(20_000)]
+    random.Random(0).shuffle(pairs)
+    with ExitStack() as stack:
+        scratch, options = Path(stack.enter_context(tempfile.TemporaryDirectory())), {"target": "de"}
+        if is_random := model == "random":  # Its output means nothing, so it has a fixed length and is not checked.
+            shape = models.BASE | {"max_position_embeddings": FORCED_LENGTH}
+            sentences = [sentence for pair in pairs for sentence in pair]
+            model = models.write_marian(scratch / "random", shape=shape, sentences=sentences, size=58_000, ends=False)
+            pairs, options = _that_fit(pairs, model), options | {"format": "raw"}
+        folder = hub.locate(str(model))
+        ctranslate2.converters.TransformersConverter(str(folder)).convert(str(scratch / "peer"))
+        peers = [stack.enter_context(peer) for peer in _start_peers(folder, scratch / "peer", device, is_random)]
+        arguments = (model, "--device", device, "--cache-dir", scratch / "cache", "--log-level", "warning")
+        with Server(*arguments) as first:
+            print(f"{_describe_cpu()}, {device}. First start, with export: {first.seconds_to_start:.1f} s")
+        ours = Side("dragoman", stack.enter_context(Server(*arguments)), options)
+        print(f"Start with a cached bundle: {ours.server.seconds_to_start:.1f} s")
+        _compare(ours, peers, itertools.cycle(pairs), only.split(","), rounds, scale)
+        if is_random:
+            print(f"Each sentence is {FORCED_LENGTH} target tokens.")
+        if "transformers" in only:
+            _time_transformers(folder, [text for text, _ in pairs[: int(64 * scale)]], device, is_random)
+
+
+def _compare(ours, peers, pairs, names, rounds, scale):
+    def draw(count):
+        return list(itertools.islice(pairs, max(int(count * scale), 4)))
+
+    print("| Work | dragoman | CTranslate2 | Ratio (range) | The peer's best setting |\n|---|---|---|---|---|")
+    sustained = None
+    for name in (name for name in WORKS if name in names or (name == "clients" and "latency" in names)):
+        work = WORKS[name]
+        measure = partial(work.measure, rate=0.7 * sustained) if name == "latency" else work.measure
+        settings = itertools.product(peers, work.batch_sizes)
+        sides = [Side(f"{peer.layout}, batch {size}", peer, {"batch_size": size}) for peer, size in settings]
+        trial = draw(work.sentences // 3)
+        measure(ours, trial)  # The peer's trials warm it up too.
+        peer = max(sides, key=lambda side: work.merit(measure(side, trial)))
+        figures = []
+        for number in range(rounds):
+            sample = draw(work.sentences)
+            found = {side.name: measure(side, sample) for side in (ours, peer)[:: (-1) ** number]}
+            figures.append((found[ours.name], found[peer.name]))
+        ratios = [work.merit(mine) / work.merit(theirs) for mine, theirs in figures]
+        mine, theirs = map(median, zip(*figures, strict=True))
+        spread = f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+        print(f"| {work.label}, {work.unit} | {mine:.1f} | {theirs:.1f} | {spread} | {peer.name} |", flush=True)
+        if name == "clients":
+            sustained, memory = theirs, (ours.server.resident_megabytes, peer.server.resident_megabytes)
+            print("| Resident memory after that, MB | {:.0f} | {:.0f} | | |".format(*memory))
+
+
+def _start_peers(folder, converted, device, is_random):
+    cores, is_t5 = available_cores(), (folder / "spiece.model").exists()
+    pieces = folder / ("spiece.model" if is_t5 else "source.spm")
+    precision = "int8" if device == "cpu" else "bfloat16" if is_t5 else "float16"
+    for workers, threads in [(cores, 1), (1, cores)] if device == "cpu" else [(1, 1), (2, 1)]:
+        port = free_port()
+        settings = (converted, pieces, port, workers, threads, device, precision, FORCED_LENGTH * is_random)
+        environment = os.environ | {"PEER_PREFIX": PREFIX * is_t5}
+        peer = Process([sys.executable, "-m", "benchmarks.peer", *settings], port, "/docs", env=environment)
+        peer.layout = f"{workers} x {threads} threads"
+        yield peer
+
+
+def _that_fit(pairs, folder):
+    from sentencepiece import SentencePieceProcessor
+
+    splitter = SentencePieceProcessor(model_file=str(folder / "source.spm"))
+    return [pair for pair in pairs if all(len(splitter.encode(side)) < FORCED_LENGTH - 1 for side in pair)]
+
+
+def _time_transformers(folder, texts, device, is_random):
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    network = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder).to(device)
+    prefix = PREFIX * (json.loads((folder / "config.json").read_text())["model_type"] == "t5")
+    texts, size, started = sorted(texts, key=len), 32 if device == "cpu" else 256, time.perf_counter()
+    for first in range(0, len(texts), size):
+        batch = tokenizer([prefix + text for text in texts[first : first + size]], padding=True, return_tensors="pt")
+        network.generate(**batch.to(device), num_beams=1, max_new_tokens=FORCED_LENGTH - 1 if is_random else 256)
+    print(f"transformers `generate`, fp32, greedy: {len(texts) / (time.perf_counter() - started):.1f} sentences/s")
+
+
+def _describe_cpu():
+    facts = Path("/proc/cpuinfo").read_text()
+    vectors = [name for name in ("avx2", "avx512f", "avx512_vnni", "avx_vnni") if f" {name}" in facts]
+    name = re.search(r"model name\s*: (.*)", facts)
+    return f"{name[1] if name else 'Unknown CPU'} ({', '.join(vectors)}), {available_cores()} cores"
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,9 @@
+# docker compose -f docker-compose.yml -f deploy/docker-compose.cpu.yml up
+services:
+  export:
+    environment: { DRAGOMAN_DEVICE: cpu }
+    deploy: !reset null
+  dragoman:
+    build: { target: cpu }
+    environment: { DRAGOMAN_DEVICE: cpu }
+    deploy: !reset null

@@ -1,0 +1,1 @@
+"""Real parts for the tests and the benchmarks: server processes and small models."""
