@@ -9,20 +9,13 @@ x-models: &models
   DRAGOMAN_PRECISION:
   HF_TOKEN:
 
-x-gpus: &gpus
-  resources:
-    reservations:
-      devices:
-        - { driver: nvidia, count: all, capabilities: [gpu] }
-
 services:
-  # Downloads and exports the models, then exits. It looks at the cards to choose a precision that they have.
+  # Downloads and exports the models, then exits. Only this image has torch.
   export:
     build: { context: ., dockerfile: deploy/Dockerfile, target: export }
     environment: *models
     volumes: &volumes
       - models:/data
-    deploy: *gpus
     restart: "no"
 
   dragoman:
@@ -35,7 +28,11 @@ services:
       DRAGOMAN_GPU_MEMORY:
       DRAGOMAN_DRAIN_TIMEOUT: 300
     volumes: *volumes
-    deploy: *gpus
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - { driver: nvidia, count: all, capabilities: [gpu] }
     ports:
       - ${DRAGOMAN_PUBLISH:-127.0.0.1:8000}:8000
     healthcheck:

@@ -2,7 +2,6 @@
 services:
   export:
     environment: { DRAGOMAN_DEVICE: cpu }
-    deploy: !reset null
   dragoman:
     build: { target: cpu }
     environment: { DRAGOMAN_DEVICE: cpu }

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -11,6 +10,7 @@ from dragoman.bundle import Bundle, Device, Precision, is_bundle
 from dragoman.errors import SetupError
 from dragoman.export.cache import cached_bundle, default_cache_dir
 from dragoman.model import hub
+from dragoman.runtime import available_cores
 from dragoman.server.engine import cards
 
 log = logging.getLogger(__name__)
@@ -20,17 +20,15 @@ PrecisionChoice = Literal["auto", "int8", "fp32", "fp16", "bf16"]
 PRECISIONS = {"cpu": ("int8", "fp32"), "cuda": ("fp16", "bf16", "fp32")}
 
 
-@dataclass(frozen=True)
 class Loader:
-    device: DeviceChoice
-    precision: PrecisionChoice
-    threads: int
-    cache_dir: Path = field(default_factory=default_cache_dir)
+    def __init__(
+        self, device: DeviceChoice, precision: PrecisionChoice, threads: int | None, cache_dir: Path | None = None
+    ) -> None:
+        self.device, self.precision = device, precision
+        self.threads, self.cache_dir = threads or available_cores(), cache_dir or default_cache_dir()
 
     def load_all(self, models: Sequence[str]) -> dict[str, Bundle]:
         """By name. Each model is `MODEL` or `NAME=MODEL`."""
-        if self.device == "cuda":
-            cards.find()  # Fails before anything is downloaded.
         bundles: dict[str, Bundle] = {}
         for model in models:
             name, _, rest = model.partition("=")
@@ -66,12 +64,11 @@ class Loader:
             )
         if device == "cpu":
             return "int8" if self.precision == "auto" else self.precision
-        from dragoman.model.families import load_checkpoint  # Slow to import, and a start on the CPU does not need it.
+        from dragoman.model.families import outgrows_fp16  # Slow to import, and a start on the CPU does not need it.
 
-        outgrows_fp16 = self.precision in ("auto", "fp16") and load_checkpoint(folder).config.outgrows_fp16
         if self.precision == "auto":
-            return ("bf16" if _cards_have_bf16() else "fp32") if outgrows_fp16 else "fp16"
-        if outgrows_fp16:
+            return ("bf16" if _cards_have_bf16() else "fp32") if outgrows_fp16(folder) else "fp16"
+        if self.precision == "fp16" and outgrows_fp16(folder):
             raise SetupError("This model's numbers overflow fp16. Use --precision bf16, or fp32 on an older card.")
         return self.precision
 

@@ -14,10 +14,9 @@ from typing import Any, Self, TypeVar
 
 from dragoman import DEFAULT_MODEL
 from dragoman.errors import InvalidInputError, TooLargeError, UnavailableError, UnsupportedLanguageError, about_item
-from dragoman.export.cache import default_cache_dir
-from dragoman.runtime import available_cores
 from dragoman.server.channel import Channel
 from dragoman.server.concurrency import for_each, off_the_loop
+from dragoman.server.engine import cards
 from dragoman.server.engine.engine import Engine
 from dragoman.server.engine.jobs import Observer
 from dragoman.server.engine.queue import Caller
@@ -68,14 +67,15 @@ class Translator:
         max_text_bytes: float = math.inf,
         observer: Observer | None = None,
     ) -> None:
-        threads = threads or available_cores()
-        loader = Loader(device, precision, threads, Path(cache_dir or default_cache_dir()))
+        if device == "cuda":
+            cards.find()  # Fails before anything is downloaded.
+        loader = Loader(device, precision, threads, Path(cache_dir) if cache_dir else None)
         self.bundles = loader.load_all(
             [fspath(one) for one in ([model] if isinstance(model, str | PathLike) else model)]
         )
         self.router = Router({name: bundle.tokenizer.vocabulary for name, bundle in self.bundles.items()})
         self.max_items, self.max_text_bytes = max_items, max_text_bytes
-        self.engine = Engine(self.bundles, threads, gpu_memory, max_queue_tokens, observer or Observer())
+        self.engine = Engine(self.bundles, loader.threads, gpu_memory, max_queue_tokens, observer or Observer())
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="dragoman-loop", daemon=True).start()
         self.close = weakref.finalize(self, _shut_down, self.engine, self._loop)

@@ -9,11 +9,19 @@ from typing import Annotated
 import typer
 
 from dragoman import logs
-from dragoman.cli import evaluate, export, score, serve, train, translate
+from dragoman.cli import evaluate, export, prepare, score, serve, train, translate
 from dragoman.errors import DragomanError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (serve.serve, translate.translate, score.score, evaluate.evaluate, export.export, train.train):
+for command in (
+    serve.serve,
+    translate.translate,
+    score.score,
+    evaluate.evaluate,
+    export.export,
+    prepare.prepare,
+    train.train,
+):
     app.command()(command)
 
 
@@ -38,5 +46,6 @@ def main() -> None:
         sys.exit(f"error: {error}")
     except OSError as error:
         place = f": {os.fsdecode(error.filename)}" if isinstance(error.filename, str | os.PathLike) else ""
-        cure = " Free some space, or write elsewhere (--out, --cache-dir)." if error.errno == errno.ENOSPC else ""
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        cure = " Free some space, or write elsewhere (--out, --cache-dir)." if is_full else ""
         sys.exit(f"error: {error.strerror or error}{place}.{cure}")

@@ -24,12 +24,11 @@ def export(
     from dragoman.export import exporter
     from dragoman.model import hub
     from dragoman.model.families import load_checkpoint
-    from dragoman.runtime import available_cores
     from dragoman.server.loading import Loader, default_name
 
     if is_bundle(folder := hub.locate(model)):
         raise SetupError(f"{model} is a bundle already. Export from the model that it was made of.")
-    loader = Loader(device, precision, threads or available_cores())
+    loader = Loader(device, precision, threads)
     chosen = loader.chosen_device, loader.precision_for(folder)
     exporter.export(load_checkpoint(folder), default_name(model), out, *chosen, loader.threads)
     log.info("Wrote a bundle for %s in %s to %s", *chosen, out)

@@ -1,11 +1,14 @@
 """Options that several commands share."""
 
 import logging
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Option
+from typer import Argument, Option
+
+from dragoman import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from dragoman import Translator
@@ -13,6 +16,9 @@ if TYPE_CHECKING:
 Models = Annotated[
     list[str] | None,
     Option("--model", "-m", help="A Hugging Face name or folder, a training folder or a bundle. [default: t5-small]"),
+]
+ServedModels = Annotated[
+    list[str] | None, Argument(metavar="[[NAME=]MODEL]...", help="Or DRAGOMAN_MODELS, with commas.")
 ]
 Source = Annotated[str | None, Option("--source", "-s", help="The text's language, or auto.")]
 Target = Annotated[str | None, Option("--target", "-t", help="The language to translate into.")]
@@ -33,10 +39,15 @@ CacheDir = Annotated[
 ]
 
 
+def served_models(given: list[str] | None) -> list[str]:
+    listed = [model.strip() for model in os.environ.get("DRAGOMAN_MODELS", "").split(",") if model.strip()]
+    return given or listed or [DEFAULT_MODEL]
+
+
 def open_translator(
     models: list[str] | None, device: Device, precision: Precision, threads: int | None, cache_dir: Path | None
 ) -> "Translator":
-    from dragoman import DEFAULT_MODEL, Translator
+    from dragoman import Translator
 
     if not sys.stderr.isatty():  # A script wants only warnings.
         logging.getLogger("dragoman").setLevel(logging.WARNING)

@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Option
 
-from dragoman import DEFAULT_MODEL, logs
+from dragoman import logs
 from dragoman.cli import options
 from dragoman.errors import SetupError
 from dragoman.files import read_lines
@@ -18,9 +18,7 @@ def _option(name: str, help_: str = "", **settings: Any) -> Any:
 
 
 def serve(
-    models: Annotated[
-        list[str] | None, Argument(metavar="[[NAME=]MODEL]...", help="Or DRAGOMAN_MODELS, with commas.")
-    ] = None,
+    models: options.ServedModels = None,
     host: Annotated[str, _option("host")] = "127.0.0.1",
     port: Annotated[int, _option("port", min=0, max=65535)] = 8000,
     api_key: Annotated[list[str] | None, _option("api-key", "May be given several times.")] = None,
@@ -50,11 +48,10 @@ def serve(
 
     logs.set_up(log_level, as_json=not sys.stderr.isatty())
     access, metrics = Access(_keys(api_key or [], api_key_file), rate_limit), Metrics()
-    listed = [model.strip() for model in os.environ.get("DRAGOMAN_MODELS", "").split(",") if model.strip()]
     with (
         lifecycle.claim_port(host, port) as listener,
         Translator(
-            models or listed or DEFAULT_MODEL,
+            options.served_models(models),
             device=device,
             precision=precision,
             threads=threads,

@@ -9,7 +9,7 @@ groups:
 
       - alert: DragomanErrors
         expr: |
-          sum by (instance) (rate(dragoman_requests_total{status=~"500|504"}[5m]))
+          1 - sum by (instance) (rate(dragoman_requests_total{route=~".*(translate|score|detect)", status!~"500|504"}[5m]))
             / sum by (instance) (rate(dragoman_requests_total{route=~".*(translate|score|detect)"}[5m])) > 0.01
         for: 5m
         labels: { severity: critical }

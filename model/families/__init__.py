@@ -11,6 +11,13 @@ from dragoman.model.families.source import Source
 FAMILIES = {"m2m_100": m2m100.load, "marian": marian.load, "t5": t5.load}
 
 
+def outgrows_fp16(folder: Path) -> bool:
+    """As `ModelConfig.outgrows_fp16`. It leaves Hugging Face weights unopened, since they may need torch."""
+    if (folder / "config.json").exists():
+        return Source(folder).config.get("model_type") == "t5"
+    return load_checkpoint(folder).config.outgrows_fp16
+
+
 def load_checkpoint(folder: Path) -> Checkpoint:
     """Opens a folder in our format or in Hugging Face's."""
     try:

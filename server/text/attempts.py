@@ -86,7 +86,7 @@ async def _translate(text: str, spans: Sequence[Protected], model: Model, aligne
             for group in (found.copies, found.links)
         )
         rendition = replace(found, copies=copies, links=links)
-        if found.text == plain.text:
+        if found.text == _unchanged(plain.text, moved, found.cost).text:
             rendition = _unchanged(text, spans, found.cost, found.faults)
         else:
             rendition = restore_spacing(capitals.shout(rendition, text, shouting, spans), text, odd)

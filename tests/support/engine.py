@@ -1,0 +1,21 @@
+"""Drives a backend as a worker does, on the calling thread."""
+
+from dragoman.server.engine.batch import DecodeBatch, run_pairs
+from dragoman.server.engine.jobs import Ticket
+
+
+def decode(backend, jobs, runner=None):
+    """Each job's hypotheses. Jobs join as rows come free."""
+    batch = DecodeBatch(backend, runner or backend.runner(), lambda rows: None)
+    waiting, results = [Ticket(*numbered) for numbered in enumerate(jobs)], {}
+    while waiting or batch.tickets:
+        joining, rows, tokens = [], batch.free_rows, backend.group_tokens
+        while waiting and waiting[-1].job.rows <= rows and tokens > 0:
+            joining.append(ticket := waiting.pop())
+            rows, tokens = rows - ticket.job.rows, tokens - ticket.job.tokens
+        results.update(batch.join(joining) if joining else batch.step([]))
+    return [results[number] for number in range(len(jobs))]
+
+
+def score(backend, pairs):
+    return [result for _, result in run_pairs(backend, [Ticket(*numbered) for numbered in enumerate(pairs)])]

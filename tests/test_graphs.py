@@ -1,0 +1,106 @@
+"""The exported graphs and the engine against the PyTorch network, in the form for the CPU and in that for CUDA."""
+
+import random
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+from dragoman import runtime
+from dragoman.bundle import Bundle
+from dragoman.export.exporter import export
+from dragoman.export.graph import Graph, WeightFile
+from dragoman.export.quantize import integer_product, quantize_columns
+from dragoman.model.checkpoint import Checkpoint
+from dragoman.model.config import ModelConfig
+from dragoman.model.network import Transformer
+from dragoman.model.training.vocabulary import END_ID, START_ID, learn_tokenizer
+from dragoman.server.engine.cpu import CpuBackend
+from dragoman.server.engine.cuda import CudaBackend
+from dragoman.server.engine.jobs import Score, Translate
+from tests.support import models
+from tests.support.engine import decode, score
+
+T5 = {"norm": "rms", "norm_first": True, "positions": "relative", "biases": False, "scale_attention": False}
+VARIANTS = {
+    "2017": {},
+    "t5": T5,
+    "gated": T5 | {"gated": True, "activation": "gelu_tanh", "tied_output": False},
+    "learned": {"positions": "learned", "norm_first": True, "activation": "gelu", "output_bias": True},
+}
+
+
+@pytest.fixture(scope="module", params=VARIANTS)
+def checkpoint(request):
+    tokenizer = learn_tokenizer(models.made_up_sentences(200), 80, "en", "de")
+    sizes = {"encoder_layers": 2, "decoder_layers": 2, "width": 32, "heads": 4, "head_size": 16, "max_length": 32}
+    config = ModelConfig(vocab_size=80, feed_forward_width=64, **sizes, **VARIANTS[request.param])
+    weights = models.seeded(Transformer, config).state_dict()
+    for name, tensor in weights.items():  # So that the output depends on the source, and often ends.
+        tensor *= 3 if ".out.weight" in name or ".down.weight" in name else 1
+    weights.get("output.weight", weights["embedding.weight"])[END_ID] *= 2
+    return Checkpoint(config, tokenizer, lambda name: weights[name].numpy())
+
+
+def open_backend(checkpoint, folder, device, precision):
+    export(checkpoint, "test", folder, device, precision, threads=1)
+    bundle = Bundle.open(folder)
+    return CudaBackend(bundle, None, 16) if device == "cuda" else CpuBackend(bundle, 1, 1, lambda: True)
+
+
+def draw_jobs(count):
+    draw = random.Random(0)
+    sources = ([*draw.choices(range(3, 80), k=draw.randint(0, 30)), END_ID] for _ in range(count))
+    return [
+        Translate(source, draw.choice([(START_ID,), (START_ID, 7)]), draw.randint(1, 30), draw.choice([1, 1, 2, 4, 16]))
+        for source in sources
+    ]
+
+
+@torch.no_grad()
+def log_probs(network, source, target, banned=()):
+    logits = network(torch.tensor([source]), torch.ones(1, len(source), dtype=bool), torch.tensor([target[:-1]]))[0]
+    logits[:, banned] = -torch.inf
+    return logits.log_softmax(-1)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_fp32_gives_the_networks_results(checkpoint, tmp_path, device):
+    backend, network = open_backend(checkpoint, tmp_path, device, "fp32"), Transformer.from_checkpoint(checkpoint)
+    jobs, pairs = draw_jobs(40), []
+    for job, hypotheses in zip(jobs, decode(backend, jobs), strict=True):
+        for tokens, log_prob, _ in hypotheses[:3]:
+            wanted = log_probs(network, job.source, [*job.prompt, *tokens], [START_ID])[len(job.prompt) - 1 :]
+            assert log_prob == pytest.approx(wanted[range(len(tokens)), tokens].sum().item(), abs=1e-3)
+            assert job.beam_size > 1 or tokens == wanted.argmax(-1).tolist()
+        pairs.append(Score(job.source, [*job.prompt, *hypotheses[0].tokens]))
+    for pair, found in zip(pairs, score(backend, pairs), strict=True):
+        wanted = log_probs(network, pair.source, pair.target)[range(len(found)), pair.target[1:]]
+        np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+
+def test_int8_is_close_and_does_not_depend_on_the_batch(checkpoint, tmp_path):
+    backend, network = open_backend(checkpoint, tmp_path, "cpu", "int8"), Transformer.from_checkpoint(checkpoint)
+    jobs = draw_jobs(30)
+    together = decode(backend, jobs)
+    assert together == [decode(backend, [job])[0] for job in jobs]
+    errors = []
+    for job, ((tokens, log_prob, _), *_) in zip(jobs, together, strict=True):
+        wanted = log_probs(network, job.source, [*job.prompt, *tokens], [START_ID])[len(job.prompt) - 1 :]
+        errors.append(abs(log_prob - wanted[range(len(tokens)), tokens].sum().item()) / len(tokens))
+    assert np.mean(errors) < 0.1
+
+
+def test_int8_products_cannot_saturate_without_vnni(tmp_path):
+    matrix = np.random.default_rng(0).uniform(0.9, 1, (64, 16)).astype(np.float32) * np.resize([1, -1], 16)
+    weights, scales = quantize_columns(matrix)
+    assert np.abs(weights[::2].astype(int) + weights[1::2]).max() * 255 < 2**15
+    with (tmp_path / "weights").open("wb") as file:
+        graph = Graph("product", WeightFile(file))
+        x = graph.input("x", np.float32, [None, 64])
+        graph.output("y", integer_product(graph, x, 1, 0, "w", partial(np.array, matrix)))
+        graph.save()
+    largest = np.full((5, 64), 255, np.float32)
+    (found,) = runtime.run(runtime.open_on_cpu(tmp_path / "product.onnx", 1), {"x": largest})
+    np.testing.assert_allclose(found, largest @ weights * scales, rtol=1e-5)

@@ -1,0 +1,53 @@
+"""The queue and the scheduler, which touch no tensor."""
+
+from collections import Counter
+
+import pytest
+
+from dragoman.errors import EngineError, OverloadedError
+from dragoman.server.engine.jobs import Lane, Observer, Translate
+from dragoman.server.engine.queue import Caller, WorkQueue
+from dragoman.server.engine.scheduler import URGENT_WEIGHT, Scheduler
+
+LANE = Lane("model", Translate, urgent=False)
+
+
+def submit(queue, caller, *marks):
+    return [queue.submit(caller, LANE, Translate([mark], (0,), 5)) for mark in marks]
+
+
+def take(queue, rows):
+    return [job.source[0] for _, job in queue.take(LANE, rows, tokens=100)]
+
+
+def test_callers_take_turns_and_cancelled_jobs_are_skipped():
+    queue = WorkQueue(100, Observer())
+    futures = submit(queue, Caller(0), 1, 2, 3, 4)
+    submit(queue, Caller(0), 10)
+    futures[2].cancel()
+    assert (take(queue, 2), take(queue, 9)) == ([1, 10], [2, 4])
+
+
+def test_the_largest_request_leaves_room_and_the_excess_is_refused():
+    queue = WorkQueue(100, Observer())
+    with queue.admit(10**6), queue.admit(10), pytest.raises(OverloadedError), queue.admit(10):
+        pass
+    assert queue.admitted_tokens == 0
+
+
+def test_closing_fails_every_job():
+    queue = WorkQueue(100, Observer())
+    (future,) = submit(queue, Caller(0), 1)
+    queue.close(EngineError("stopped"))
+    assert isinstance(future.exception(), EngineError)
+    assert not queue.lanes([])
+
+
+def test_models_share_time_equally_and_urgent_work_gets_more():
+    lanes = {LANE: 0.001, LANE._replace(model="slow"): 0.004, LANE._replace(urgent=True): 0.002}
+    scheduler, spent = Scheduler(), Counter()
+    for _ in range(5000):
+        lane = scheduler.choose(lanes)
+        scheduler.charge(lane, lanes[lane])
+        spent[lane] += lanes[lane]
+    assert [spent[lane] / spent[LANE] for lane in lanes] == pytest.approx([1, 1, URGENT_WEIGHT], rel=0.02)
