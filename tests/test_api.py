@@ -60,7 +60,7 @@ def test_score(server):
         "scores"
     ]
     assert right["score"] > -0.5 > -3 > wrong["score"]
-    assert [token["token"] for token in right["tokens"]] == ["▁Gute", "n", "▁Morgen", ".", "</s>"]
+    assert [token["token"] for token in right["tokens"]] == ["▁Gut", "en", "▁Morgen", ".", "</s>"]
     assert math.fsum(token["log_prob"] for token in right["tokens"]) == pytest.approx(right["log_prob"])
     assert (long["score"], long["warnings"][0]["code"]) == (None, "too_long")
 

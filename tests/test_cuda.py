@@ -18,7 +18,7 @@ from dragoman.server.engine.cuda import BUCKETS
 from tests.support.process import Server, dragoman
 from tests.support.text import SENTENCES
 
-STEP_LAUNCHES = {"fp16": 150, "bf16": 220, "fp32": 220}
+STEP_LAUNCHES = {"fp16": 69, "bf16": 163, "fp32": 150}  # The tiny Marian model in fp16, and t5-small in the others.
 
 
 @pytest.fixture(scope="module")
@@ -49,10 +49,10 @@ def test_steps_are_captured_cleanly_and_then_only_replayed(fake_cuda, marian, tm
         assert server.post("/score", text="One.", translation="Eins.", target="de").is_success
         serving, steps = log.read_text().removeprefix(at_start), server.metric("step_rows_count")
 
-    captures = re.findall(r"BEGIN_CAPTURE\n(.*?)END_CAPTURE", at_start, re.DOTALL)
+    captures = re.findall(r"BEGIN_CAPTURE\n((?:C .*\n)*)", at_start)  # A call inside a capture is marked C.
     assert len(captures) == BUCKETS.index(rows) + 1
     for capture in captures:
-        calls = Counter(re.sub(r"(KERNEL|MEMSET) .*| \d+$", r"\1", line) for line in capture.splitlines())
+        calls = Counter(re.sub(r"^C |(KERNEL|MEMSET) .*| \d+$", r"\1", line) for line in capture.splitlines())
         assert set(calls) <= {"KERNEL", "MEMSET", "MEMCPY device->device"}, calls
         assert calls.total() <= STEP_LAUNCHES[precision], calls
     assert "BEGIN_CAPTURE" not in serving

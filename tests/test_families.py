@@ -96,13 +96,14 @@ def test_nllb(tmp_path):
     models.seeded(transformers.M2M100ForConditionalGeneration, config).save_pretrained(tmp_path)
     assert_same_logits(tmp_path)
 
-    theirs = transformers.NllbTokenizer.from_pretrained(tmp_path, src_lang="eng_Latn")
-    assert source_ids(tmp_path, TEXTS[0], "en", "de") == theirs(TEXTS[0]).input_ids
+    theirs = transformers.NllbTokenizer.from_pretrained(tmp_path)(TEXTS[0], add_special_tokens=False).input_ids
+    first = len(pieces) + 1  # As in the real model, whose 256,000 pieces are followed by ace_Arab at 256,001.
+    assert source_ids(tmp_path, TEXTS[0], "en", "de") == [first + 1, *theirs, config.eos_token_id]
     with Translator(tmp_path, device="cpu", precision="fp32", cache_dir=tmp_path / "cache") as translator:
         assert translator.models()[0]["targets"] == ["de", "en", "zh-Hans", "zh-Hant", "ar"]
         assert translator.translate(TEXTS[0], "zh-TW", source="en")["translations"][0]["target"] == "zh-Hant"
     forced = load_checkpoint(tmp_path).tokenizer.prompt("en", "zh-Hant").decoder
-    assert forced == (config.decoder_start_token_id, theirs.convert_tokens_to_ids("zho_Hant"))
+    assert forced == (config.decoder_start_token_id, first + 3)
 
 
 @pytest.mark.parametrize(

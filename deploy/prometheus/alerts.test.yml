@@ -2,6 +2,7 @@
 rule_files: [alerts.yml]
 tests:
   - name: each alert fires for the instance in trouble, and not for the sound one
+    interval: 1m
     input_series:
       - { series: 'up{job="dragoman", instance="bad"}', values: 0x30 }
       - { series: 'up{job="dragoman", instance="good"}', values: 1x30 }
