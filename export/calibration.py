@@ -19,8 +19,6 @@ from dragoman.tokenizer import WORD_START, Prompt, Tokenizer
 BATCHES, BATCH_SIZE = 5, 64
 CAPACITY = 32
 ALIGNMENT_HEADS = 4
-CACHE_HEADROOM = 1.1
-"""Real text can exceed the sample's largest key or value."""
 
 Pair = tuple[list[int], list[int]]
 
@@ -31,25 +29,13 @@ class Calibration:
     """The decoder's last states, [count, width], sentence after sentence."""
     cache_peaks: dict[str, Array]
     """By cache plane, the largest magnitude in each channel."""
+    input_sizes: dict[tuple[str, ...], Array]
+    """By the linear layers that share an input, the root mean square of each of its channels."""
     alignment_heads: list[tuple[int, int]]
     pairs: list[Pair]
     """Some of the sources, and the translations that the fp32 graphs gave them, as they go into the model."""
     log_probs: Array
     """What the fp32 graphs make of those translations' tokens, end to end."""
-
-    def fit_caches_to_int8(self, checkpoint: Checkpoint) -> Checkpoint:
-        """An equivalent model whose keys and values fill the int8 range in every channel."""
-        factors: dict[str, Array] = {}
-        for plane, peaks in self.cache_peaks.items():
-            kind, part, layer = plane.replace(".", "_").split("_")
-            attention = f"decoder.layers.{layer}.{kind}_attention"
-            steps = np.maximum(peaks, 1e-3 * peaks.max() + 1e-12) * CACHE_HEADROOM / 127
-            factors |= {f"{attention}.{part}.weight": 1 / steps[:, None], f"{attention}.{part}.bias": 1 / steps}
-            if part == "key":
-                factors |= {f"{attention}.query.weight": steps[:, None], f"{attention}.query.bias": steps}
-            else:
-                factors[f"{attention}.out.weight"] = steps
-        return checkpoint.rescaled(factors)
 
 
 def calibrate(checkpoint: Checkpoint, cache: CacheShape, scratch: Path, threads: int, batches: int) -> Calibration:
@@ -64,16 +50,23 @@ def calibrate(checkpoint: Checkpoint, cache: CacheShape, scratch: Path, threads:
             writer.step(output, with_states=True)
             writer.score(output)
             writer.align(heads)
+            probed = writer.probe()
         decoder = _Decoder(folder, shape, threads, tokenizer.vocabulary.end_id)
         pairs: list[Pair] = []
         for _ in range(batches):
             pairs += decoder.translate(_make_up_sources(tokenizer, shape.capacity, random))
         states, peaks = np.concatenate(decoder.states), decoder.peaks
         del decoder
-        (attention,) = runtime.run(runtime.open_on_cpu(folder / "align.onnx", threads), runtime.pack_pairs(pairs[:128]))
-        (log_probs,) = runtime.run(runtime.open_on_cpu(folder / "score.onnx", threads), runtime.pack_pairs(pairs[:8]))
+
+        def read(graph: str, count: int) -> list[Array]:
+            session = runtime.open_on_cpu(folder / f"{graph}.onnx", threads)
+            return runtime.run(session, runtime.pack_pairs(pairs[:count]))
+
+        (attention,), (log_probs,) = read("align", 128), read("score", 8)
+        sizes = dict(zip(probed, map(np.sqrt, read("probe", 32)), strict=True))
     ranking = np.argsort(-_attention_to_copies(tokenizer, pairs[:128], attention), kind="stable")
-    return Calibration(states, peaks, sorted(heads[index] for index in ranking[:ALIGNMENT_HEADS]), pairs[:8], log_probs)
+    best_heads = sorted(heads[index] for index in ranking[:ALIGNMENT_HEADS])
+    return Calibration(states, peaks, sizes, best_heads, pairs[:8], log_probs)
 
 
 def _make_up_sources(

@@ -8,6 +8,7 @@ from tqdm import tqdm
 from dragoman import runtime
 from dragoman.bundle import MANIFEST, WEIGHTS, CacheShape, Device, Manifest, Precision
 from dragoman.errors import SetupError
+from dragoman.export.balancing import fit_caches, smooth_inputs
 from dragoman.export.calibration import Calibration, calibrate
 from dragoman.export.graph import WeightFile
 from dragoman.export.graphs import GraphWriter
@@ -34,7 +35,7 @@ def export(checkpoint: Checkpoint, name: str, folder: Path, device: Device, prec
 
         output, screen = OutputLayer(checkpoint, calibration.states), None
         if precision == "int8":
-            checkpoint = calibration.fit_caches_to_int8(checkpoint)
+            checkpoint = smooth_inputs(fit_caches(checkpoint, calibration.cache_peaks), calibration.input_sizes)
             screen = fit_screen(output, *np.split(calibration.states, [len(calibration.states) * 3 // 4]))
         progress.update()
 

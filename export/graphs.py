@@ -65,6 +65,16 @@ class GraphWriter:
         graph.output("attention", graph.cast(graph.op("Concat", *picked, axis=1), np.float32))
         graph.save()
 
+    def probe(self) -> list[tuple[str, ...]]:
+        """For calibration: pairs to the mean square of each channel that these groups of linear layers read."""
+        layers = self._start("probe")
+        graph = layers.graph
+        self._read_pairs(layers, with_weights=False)
+        for names, x in layers.linear_inputs.items():
+            graph.output(f"{names[0]}.input", graph.op("ReduceMean", graph.op("Mul", x, x), ints(0), keepdims=0))
+        graph.save()
+        return list(layers.linear_inputs)
+
     def copy(self) -> None:
         """Copies cells within a GPU's pool of caches, in every plane. It sees only bytes, so it suits any precision."""
         graph = Graph("copy", self.weights)

@@ -29,6 +29,8 @@ class Layers:
     def __init__(self, graph: Graph, checkpoint: Checkpoint, precision: Precision) -> None:
         self.graph, self.checkpoint, self.config = graph, checkpoint, checkpoint.config
         self.int8, self.dtype = precision == "int8", FLOAT_TYPES[precision]
+        self.linear_inputs: dict[tuple[str, ...], Value] = {}
+        """What each product reads, by the names of its layers."""
 
     def stack(
         self, side: Side, tokens: Value, places: Value, attend: Attend, attend_to_source: Attend | None = None
@@ -62,7 +64,7 @@ class Layers:
         def joined(kind: str) -> Array:
             return np.concatenate([self.checkpoint.weight(f"{name}.{kind}") for name in names]).T
 
-        label = "+".join(names)
+        label, self.linear_inputs[names] = "+".join(names), x
         y = self.product(x, label, partial(joined, "weight"), rectify)
         return (
             self.graph.op("Add", y, self.floats(f"{label}.bias", partial(joined, "bias"))) if self.config.biases else y

@@ -2,7 +2,9 @@
 
 import math
 import mmap
+import threading
 from collections.abc import Callable, Sequence
+from itertools import product
 
 import numpy as np
 from onnxruntime import InferenceSession, IOBinding
@@ -13,6 +15,7 @@ from dragoman.runtime import Array
 from dragoman.server.engine.search import Moves
 
 ROWS = 48
+DECODING = ("encoder", "step")
 MAX_THREADS_FOR_ONE = 8
 """A lone worker's products are too small to gain from more."""
 
@@ -27,17 +30,24 @@ class CpuBackend:
     def __init__(self, bundle: Bundle, threads: int, workers: int, is_alone: Callable[[], bool]) -> None:
         self.bundle, self._is_alone = bundle, is_alone
 
-        def sessions(graphs: Sequence[str], threads: int) -> dict[str, InferenceSession]:
-            return {graph: runtime.open_on_cpu(bundle.folder / f"{graph}.onnx", threads) for graph in graphs}
-
         # A session's pool has one thread fewer than it is given, since the caller works too.
-        self._in_crowd = sessions(("encoder", "step", "score", "align"), threads - workers + 1)
-        self._alone = self._in_crowd
-        if workers > 1:
-            self._alone = self._in_crowd | sessions(("encoder", "step"), min(threads, MAX_THREADS_FOR_ONE))
+        self._threads_in_crowd = threads - workers + 1
+        self._threads_alone = max(min(threads, MAX_THREADS_FOR_ONE), self._threads_in_crowd)
+        self._sessions: dict[tuple[str, int], InferenceSession] = {}
+        self._opening = threading.Lock()
+        for graph, count in product(DECODING, (self._threads_in_crowd, self._threads_alone)):
+            self._open(graph, count)
 
     def session(self, graph: str) -> InferenceSession:
-        return (self._alone if self._is_alone() else self._in_crowd)[graph]
+        key = graph, self._threads_alone if graph in DECODING and self._is_alone() else self._threads_in_crowd
+        return self._sessions.get(key) or self._open(*key)
+
+    def _open(self, graph: str, threads: int) -> InferenceSession:
+        """Each session packs its own copy of the weights, so scoring and alignment get theirs when first needed."""
+        with self._opening:
+            if (graph, threads) not in self._sessions:
+                self._sessions[graph, threads] = runtime.open_on_cpu(self.bundle.folder / f"{graph}.onnx", threads)
+        return self._sessions[graph, threads]
 
     def run(self, graph: str, feed: dict[str, Array]) -> Array:
         return runtime.run(self.session(graph), feed)[0]

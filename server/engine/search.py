@@ -13,8 +13,10 @@ from dragoman.bundle import CANDIDATES
 from dragoman.runtime import Array
 from dragoman.server.engine.jobs import Hypothesis, Translate
 
-PRUNING_MARGIN = 2.0
+PRUNING_MARGIN = 1.25
 """A hypothesis this far below the best in log-probability is dropped."""
+MERGING_TOKENS = 3
+"""Hypotheses that end in this many of the same tokens will go on alike, so only the best of them is followed."""
 NO_MARGIN = 1000.0  # Still drops banned tokens.
 TOKEN, POSITION, SOURCE_LENGTH = range(3)
 
@@ -109,8 +111,18 @@ class Search:
         parents, ranks = np.nonzero(totals >= (bars - self._margins)[slots, None])
         tokens, log_probs, owners = ids[parents, ranks], totals[parents, ranks], slots[parents]
         order = np.lexsort((tokens, -log_probs, owners))
+        if width > 1:
+            order = order[self._first_of_each_ending(parents[order], tokens[order])]
         order = order[_ranks_in_runs(owners[order]) < self._places[owners[order]]]
         return parents[order], tokens[order], log_probs[order]
+
+    def _first_of_each_ending(self, parents: Array, tokens: Array) -> Array:
+        """The indices, in order, of the continuations whose last tokens no earlier one of their sentence has."""
+        recent = (self._inputs[parents, POSITION, None] - np.arange(MERGING_TOKENS - 1)).clip(min=0)
+        slots = self._slots[parents]
+        apart = np.where(self._margins[slots] == NO_MARGIN, parents, -1)
+        endings = np.column_stack([slots, apart, tokens, self._tokens[parents[:, None], recent]])
+        return np.sort(np.unique(endings.view(f"V{endings.strides[0]}"), return_index=True)[1])
 
     def _end(self, row: int, token: int, log_prob: float) -> None:
         slot = int(self._slots[row])
