@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (It teaches NumPy bfloat16.)
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
@@ -53,6 +52,8 @@ class TensorFiles:
 
 
 def _open_safetensors(path: Path) -> dict[str, Callable[[], Any]]:
+    import ml_dtypes  # noqa: F401  (It teaches NumPy bfloat16, and is slow to import.)
+
     try:
         file = safe_open(path, "numpy")
     except SafetensorError as error:

@@ -16,7 +16,7 @@ from dragoman.server.text.rendition import Cost
 
 MAX_SENTENCE_TOKENS = 150
 """Models were trained on sentences. Well before their limit they begin to leave parts out."""
-RETRY_BEAM = 5
+RETRY_BEAM = 4
 
 
 class Channel:
@@ -89,7 +89,7 @@ class SentenceModel:
         self._encoded = text, self.channel.encode(text)  # It is translated next.
         return len(self._encoded[1]) <= min(self.channel.capacity * 2 // 3, MAX_SENTENCE_TOKENS)
 
-    async def translate(self, text: str, is_retry: bool) -> list[Draft]:
+    async def translate(self, text: str, retries: int) -> list[Draft]:
         channel, request = self.channel, self.request
         source = self._encoded[1] if self._encoded[0] is text and text else channel.encode(text)
         room = channel.capacity + 1 - len(channel.prompt.decoder)
@@ -100,9 +100,9 @@ class SentenceModel:
             source,
             channel.prompt.decoder,
             max_length=room if request.format == "raw" else min(room, 3 * len(source) + 10),
-            beam_size=min(max(2 * beam_size, RETRY_BEAM), CANDIDATES) if is_retry else beam_size,
+            beam_size=min(max(beam_size + 2, RETRY_BEAM), CANDIDATES) if retries else beam_size,
             length_penalty=request.length_penalty,
-            keep_all=is_retry or self.alternatives > 0,
+            keep_all=retries > (beam_size == 1) or self.alternatives > 0,  # After greedy, a plain beam often does.
         )
         return [
             Draft(self.tokenizer.decode(tokens, UNKNOWN)[0], Cost(len(source), len(tokens), log_prob), complete, tokens)

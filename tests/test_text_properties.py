@@ -36,7 +36,7 @@ class MadeUpModel:
     def fits(self, text):
         return len(text) < 150
 
-    async def translate(self, text, is_retry):
+    async def translate(self, text, retries):
         return [Draft(self._rewrite(text, self._random), Cost(1, 1, -1))]
 
     async def attend(self, text, draft):

@@ -35,8 +35,7 @@ class DecodeBatch:
     def join(self, tickets: list[Ticket]) -> Results:
         self.tickets |= {ticket.number: ticket for ticket in tickets}
         self._runner.load([job.source for _, job in tickets], first_row=self._search.size)
-        for number, job in tickets:
-            self._search.add(number, cast(Translate, job))
+        self._search.add(cast("list[tuple[int, Translate]]", tickets))
         return []
 
     def step(self, abandoned: list[int]) -> Results:
@@ -44,9 +43,12 @@ class DecodeBatch:
             self._search.drop(abandoned)
         self._on_step(self._search.size)
         done, moves = self._search.advance(self._runner.step(self._search.inputs))
-        self._runner.move(moves)
+        if len(moves.origins):
+            self._runner.move(moves)
         for number, _ in done:
             del self.tickets[number]
+        if not self.tickets:
+            self._runner.rest()
         return [(number, found or EngineError("The model's output was not a number.")) for number, found in done]
 
 

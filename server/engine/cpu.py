@@ -62,9 +62,13 @@ class CpuRunner:
     def __init__(self, backend: CpuBackend) -> None:
         self._backend, manifest = backend, backend.bundle.manifest
         self._shape = shape = manifest.cache
-        dimensions = (2 * shape.layers, self.rows, shape.heads, shape.capacity, shape.head_size)
+        dimensions = (2, 2 * shape.layers, self.rows, shape.heads, shape.capacity, shape.head_size)
         dtype = np.dtype(np.int8 if manifest.precision == "int8" else np.float32)
-        self._own, self._source = _sparse_zeros(dimensions, dtype), _sparse_zeros(dimensions, dtype)
+        # It takes memory only where it is written. NumPy's own large arrays use huge pages, which would take it all.
+        self._memory = mmap.mmap(-1, math.prod(dimensions) * dtype.itemsize, access=mmap.ACCESS_COPY)
+        self._advise("MADV_NOHUGEPAGE")
+        self._own, self._source = np.frombuffer(self._memory, dtype).reshape(dimensions)
+        self._most_rows = 0
         self._inputs = np.zeros((self.rows, 3), np.int64)
         self._candidates = np.zeros((self.rows, 2 * CANDIDATES), np.float32)
         self._bindings: dict[tuple[InferenceSession, int], IOBinding] = {}
@@ -79,7 +83,7 @@ class CpuRunner:
 
     def step(self, inputs: Array) -> Array:
         session, size = self._backend.session("step"), len(inputs)
-        self._inputs[:size] = inputs
+        self._inputs[:size], self._most_rows = inputs, max(self._most_rows, size)
         if (session, size) not in self._bindings:
             names = [*self._shape.names("self"), *self._shape.names("cross"), "rows", "candidates"]
             arrays = [*self._own, *self._source, self._inputs, self._candidates]
@@ -94,10 +98,11 @@ class CpuRunner:
             if source_length:
                 self._source[:, destination, :, :source_length] = self._source[:, origin, :, :source_length]
 
+    def rest(self) -> None:
+        if self._most_rows > CANDIDATES:  # One sentence's memory is kept, since the next would pay to get it again.
+            self._most_rows = 0
+            self._advise("MADV_DONTNEED")
 
-def _sparse_zeros(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
-    """Takes memory only where it is written. NumPy's own large arrays use huge pages, which would take all of it."""
-    buffer = mmap.mmap(-1, math.prod(shape) * dtype.itemsize, access=mmap.ACCESS_COPY)
-    if hasattr(mmap, "MADV_NOHUGEPAGE"):
-        buffer.madvise(mmap.MADV_NOHUGEPAGE)
-    return np.frombuffer(buffer, dtype).reshape(shape)
+    def _advise(self, advice: str) -> None:
+        if hasattr(mmap, advice):
+            self._memory.madvise(getattr(mmap, advice))

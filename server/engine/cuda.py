@@ -166,12 +166,14 @@ class CudaRunner:
         return bucket.candidates.numpy()[: len(inputs)]
 
     def move(self, moves: Moves) -> None:
-        if len(moves.origins):
-            lengths = np.concatenate([moves.target_lengths, moves.source_lengths])
-            origins, destinations = (
-                self._cells(np.concatenate([rows, self._source_rows(rows)]), lengths) for rows in moves[:2]
-            )
-            self._copy(origins, destinations, self._move_strides)
+        lengths = np.concatenate([moves.target_lengths, moves.source_lengths])
+        origins, destinations = (
+            self._cells(np.concatenate([rows, self._source_rows(rows)]), lengths) for rows in moves[:2]
+        )
+        self._copy(origins, destinations, self._move_strides)
+
+    def rest(self) -> None:
+        """The captured graphs hold on to the pool."""
 
     def _source_rows(self, rows: Array) -> Array:
         return rows + self._layout.planes * self.rows

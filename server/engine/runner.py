@@ -21,6 +21,9 @@ class Runner(Protocol):
 
     def move(self, moves: Moves) -> None: ...
 
+    def rest(self) -> None:
+        """No row is in use, so memory may be given back."""
+
 
 class Backend(Protocol):
     """One bundle on one device."""

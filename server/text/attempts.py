@@ -39,7 +39,7 @@ class Model(Protocol):
 
     def fits(self, text: str) -> bool: ...
 
-    async def translate(self, text: str, is_retry: bool) -> list[Draft]:
+    async def translate(self, text: str, retries: int) -> list[Draft]:
         """Best first. A retry searches more widely."""
 
     async def attend(self, text: str, draft: Draft) -> Attention: ...
@@ -150,7 +150,7 @@ class _Sentence:
         failures, best = Counter[Protected](), list[_Attempt]()
         for number in range(MAX_ATTEMPTS):
             mask, attempts = self._mask(failures), []
-            for draft in await self.model.translate(mask.rewrite.text, is_retry=number > 0):
+            for draft in await self.model.translate(mask.rewrite.text, retries=number):
                 attempts.append(self._check(mask, draft))
                 if not attempts[-1].faults and not self.model.alternatives:
                     return attempts[-1:]

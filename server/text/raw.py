@@ -12,7 +12,7 @@ from dragoman.server.text.rewrite import Edit, Rewrite
 
 async def translate_raw(text: str, models: Sequence[Model], aligned: bool) -> list[Rendition]:
     model, *onward = models
-    drafts = (await model.translate(text, is_retry=False))[: 1 + model.alternatives]
+    drafts = (await model.translate(text, retries=0))[: 1 + model.alternatives]
     renditions = [await _render(text, draft, model, aligned) for draft in drafts]
     if not onward:
         return renditions
