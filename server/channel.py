@@ -85,6 +85,10 @@ class SentenceModel:
     async def attend(self, text: str, draft: Draft) -> Attention:
         return await self.channel.attend(text, draft)
 
+    async def judge(self, text: str, beginning: str) -> float:
+        tokens = (await self.channel.score(text, beginning, with_tokens=True))["tokens"] or []
+        return sum(token["log_prob"] for token in tokens[:-1])
+
     def fits(self, text: str) -> bool:
         self._encoded = text, self.channel.encode(text)  # It is translated next.
         return len(self._encoded[1]) <= min(self.channel.capacity * 2 // 3, MAX_SENTENCE_TOKENS)

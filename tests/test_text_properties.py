@@ -39,6 +39,9 @@ class MadeUpModel:
     async def translate(self, text, retries):
         return [Draft(self._rewrite(text, self._random), Cost(1, 1, -1))]
 
+    async def judge(self, text, beginning):
+        return -self._random.random()
+
     async def attend(self, text, draft):
         read, written = ([word.span() for word in re.finditer(r"\S+", side)] for side in (text, draft.text))
         weights = np.random.default_rng(self._random.randrange(99)).random((len(written), len(read))) ** 6

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from dragoman.server.text import capitals, checks, sentences
@@ -21,7 +22,15 @@ MAX_ATTEMPTS = 4
 MAX_SPANS = 12
 """A model mixes up more stand-ins than this."""
 MIN_WORDS_TO_HALVE = 8
-_MENDED_BY_HALVING = {Fault.SPAN_LOST, Fault.EMPTY, Fault.CUT_OFF, Fault.LOOP, Fault.TOO_SHORT, Fault.NUMBER_CHANGED}
+_MENDED_BY_HALVING = {
+    Fault.SPAN_LOST,
+    Fault.EMPTY,
+    Fault.CUT_OFF,
+    Fault.LOOP,
+    Fault.TOO_SHORT,
+    Fault.NUMBER_CHANGED,
+    Fault.UNTRANSLATED,
+}
 
 
 class Draft(NamedTuple):
@@ -41,6 +50,9 @@ class Model(Protocol):
 
     async def translate(self, text: str, retries: int) -> list[Draft]:
         """Best first. A retry searches more widely."""
+
+    async def judge(self, text: str, beginning: str) -> float:
+        """The log-probability that the translation begins so."""
 
     async def attend(self, text: str, draft: Draft) -> Attention: ...
 
@@ -151,7 +163,7 @@ class _Sentence:
         for number in range(MAX_ATTEMPTS):
             mask, attempts = self._mask(failures), []
             for draft in await self.model.translate(mask.rewrite.text, retries=number):
-                attempts.append(self._check(mask, draft))
+                attempts.append(await self._check(mask, draft))
                 if not attempts[-1].faults and not self.model.alternatives:
                     return attempts[-1:]
             attempts.sort(key=lambda attempt: weigh(attempt.faults))
@@ -166,8 +178,9 @@ class _Sentence:
     def _mask(self, failures: Counter[Protected]) -> Mask:
         return Mask(self.text, self.spans, failures, self.model.tokenizer.copies)
 
-    def _check(self, mask: Mask, draft: Draft) -> _Attempt:
-        letters = restore_letters(draft.text, self.model.tokenizer.target, self.model.target_language)
+    async def _check(self, mask: Mask, draft: Draft) -> _Attempt:
+        model, judge = self.model, partial(self.model.judge, mask.rewrite.text)
+        letters = await restore_letters(draft.text, model.tokenizer.target, model.target_language, judge)
         lettered = Rewrite(draft.text, letters)
         unmasked = mask.remove(lettered.text)
         found = {

@@ -37,9 +37,10 @@ def weigh(faults: Iterable[Fault]) -> int:
 WIDE = regex.compile(r"[\p{East_Asian_Width=W}\p{East_Asian_Width=F}]")
 _NUMBER = re.compile(r"\d+(?:(?:[.,:'’]|\s(?=\d{3}\b))\d+)*")
 _DIGITS = re.compile(r"\d+")
+_MISPUNCTUATED = re.compile(r"\d{1,3}([.,])(?:\d{3}\1)+\d\d?")  # 1.234.56
 _WORD = re.compile(r"\w+")
 _LABEL = re.compile(r"[^:]{1,40}:\s")
-_SMALL_WORDS = regex.compile(r"(?:\b\p{Ll}{3,}\W+){3}")
+_SMALL_WORDS = regex.compile(r"(?:\b\p{Ll}{2,}\W+){3}")
 MAX_SPELLED_OUT = 12
 """Numbers up to this one are often written as words."""
 MAX_LOOP_WORDS = 8
@@ -89,14 +90,14 @@ def changed_numbers(source: str, translation: str) -> list[Span]:
     if not (numbers := list(_NUMBER.finditer(source))):
         return []
     read, written = [_groups(number[0]) for number in numbers], [_groups(n) for n in _NUMBER.findall(translation)]
-    whole_read, whole_written = ({"".join(groups) for groups in side} for side in (read, written))
+    whole_read, whole_written = (set(map(_value, side)) for side in (read, written))
     known = {form for groups in read for group in groups for form in _forms(group)}
     # A number with a part that came from nowhere, as 6.30 for 6, accounts for nothing.
-    explained = [groups for groups in written if "".join(groups) in whole_read or known.issuperset(groups)]
+    explained = [groups for groups in written if _value(groups) in whole_read or known.issuperset(groups)]
     parts = {group for groups in explained for group in groups}
 
     def came_through(groups: list[str]) -> bool:
-        if "".join(groups) in whole_written or all(parts & _forms(group) for group in groups):
+        if _value(groups) in whole_written or all(parts & _forms(group) for group in groups):
             return True
         is_small = len(groups) == 1 and len(groups[0]) <= 2 and int(groups[0]) <= MAX_SPELLED_OUT
         return is_small and len(explained) == len(written)
@@ -104,7 +105,14 @@ def changed_numbers(source: str, translation: str) -> list[Span]:
     return [number.span() for number, groups in zip(numbers, read, strict=True) if not came_through(groups)]
 
 
+def _value(groups: list[str]) -> str:
+    """Only groups of three join up: 1,000 is 1000, but 3.5 is not 35."""
+    return "".join(group if len(group) == 3 or not index else f".{group}" for index, group in enumerate(groups))
+
+
 def _groups(number: str) -> list[str]:
+    if _MISPUNCTUATED.fullmatch(number):
+        return [number]
     groups = ["".join(str(unicodedata.decimal(digit)) for digit in group) for group in _DIGITS.findall(number)]
     return groups[:1] if groups[1:] == ["00"] else groups
 

@@ -24,7 +24,7 @@ _PICTURE = r"[\p{So}\p{Extended_Pictographic}\p{Emoji_Modifier}\ufe0f\u200d\u20e
 _LEAD = regex.compile(
     rf"(?:[{INVISIBLE}\p{{Cc}}•·‣]|{_PICTURE}|(?:[-–—*+>|=]++|\#++|\[[ xX]\]|\(?\d{{1,3}}[.)]|\(?[a-z]\))(?=\s))*+"
 )
-_TAIL = regex.compile(rf"(?r)(?:[{INVISIBLE}\p{{Cc}}…|]|{_PICTURE}|(?<=\s)[-*=\#]++)*+")
+_TAIL = regex.compile(rf"(?r)(?:[{INVISIBLE}\p{{Cc}}…|]|\.\.\.|{_PICTURE}|(?<=\s)[-*=\#]++)*+")
 _LABEL = regex.compile(r"(?:\p{Ll}[\w ]{0,40}|(?i:translate) [\w ]{1,40}):\s")
 """A model that was trained on several tasks would take it for an order."""
 _BOUNDARIES = [
@@ -75,6 +75,7 @@ def trim(text: str, piece: Span, spans: Sequence[Protected]) -> Span:
     lead = _LEAD.match(text, start, max(start, end)).end()  # type: ignore[union-attr]
     start = _outside(lead, spans, towards=0)
     tail = _TAIL.match(text, start, max(start, end)).start()  # type: ignore[union-attr]
+    tail -= bool(_LABEL.fullmatch(text, start, tail + 1))  # Its colon makes it an order.
     return start, max(start, _outside(tail, spans, towards=1))
 
 

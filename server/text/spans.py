@@ -11,8 +11,8 @@ from dragoman.server.text.checks import WIDE
 
 OBJECT = "\ufffc"
 """Stands in a passage for something that is not text, such as a code element."""
-COUNT = "\ufff9"
-"""The same, for the number in a plural message."""
+COUNT, ONE = "\ufff9", "\ufffa"
+"""The same, for the number in a plural message, and in its singular branch."""
 
 
 class Protected(NamedTuple):
@@ -35,7 +35,7 @@ class Protected(NamedTuple):
 _PATTERN = regex.compile(
     r"""
       (?P<placeholder>
-          [\ufffc\ufff9]
+          [\ufffc\ufff9\ufffa]
         | [$\#%]?\{(?:[^{}\n]|\{(?:[^{}\n]|\{[^{}\n]{0,200}+\}){0,200}+\}){0,200}+\}   # {a} {{a.b}} ${A} {% if %}
         | %\w{2,60}+%(?!\w) | %%
         | %(?:\d{1,2}\$|\(\w{1,60}\)|<\w{1,60}>)?[-+\#0]?(?:\d{1,3}|\*)?(?:\.(?:\d{1,3}|\*))?
@@ -84,7 +84,7 @@ def find_patterns(text: str) -> list[Protected]:
     spans = []
     for match in _PATTERN.finditer(text) if _SUSPECT.search(text) else ():
         found = match[0]
-        readable = found if match["name"] and len(found) <= MAX_READABLE else ""
+        readable = found if match["name"] and len(found) <= MAX_READABLE else "1" if found == ONE else ""
         is_number = bool(match["placeholder"] and _COUNTS.fullmatch(found))
         spans.append(Protected(*match.span(), found, readable, is_number))
     return spans
@@ -131,7 +131,7 @@ def combine(spans: Iterable[Protected], text: str) -> list[Protected]:
     for span in sorted(spans, key=lambda span: (span.start, -span.end, not span.is_term, bool(span.readable))):
         last = combined[-1] if combined else None
         if last and span.end <= last.end:
-            if last.readable and not last.is_term and not span.readable:
+            if last.readable and not last.is_term and not span.readable and last.text != ONE:
                 combined[-1] = last._replace(readable="")
         elif last and (span.start < last.end or (_are_opaque(last, span) and not text[last.end : span.start].strip())):
             combined[-1] = Protected(last.start, span.end, "")

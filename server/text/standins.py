@@ -10,7 +10,7 @@ import regex
 
 from dragoman.server.text.rendition import Link
 from dragoman.server.text.rewrite import Edit, Rewrite, overlap
-from dragoman.server.text.spans import Protected
+from dragoman.server.text.spans import COUNT, ONE, Protected
 from dragoman.tokenizer import Span
 
 
@@ -29,7 +29,7 @@ def disguises(span: Protected) -> Sequence[Disguise]:
     if span.is_term:
         return Disguise.NONE, Disguise.READABLE, Disguise.CODE, Disguise.LONG_NUMBER
     if span.readable:
-        return Disguise.READABLE, Disguise.CODE, Disguise.LONG_NUMBER
+        return Disguise.READABLE, Disguise.NUMBER if span.readable.isdigit() else Disguise.CODE, Disguise.LONG_NUMBER
     if span.is_number:
         return Disguise.NUMBER, Disguise.LONG_NUMBER, Disguise.CODE
     return Disguise.CODE, Disguise.NUMBER, Disguise.LONG_NUMBER
@@ -107,6 +107,9 @@ class Mask:
 
     def remove(self, output: str) -> Unmasked:
         found: list[tuple[Edit, _StandIn]] = []
+        for span, shown, *_ in self._stand_ins:  # A plural message counts a noun, and is no part of it.
+            if span.text in (COUNT, ONE) and self._text.startswith(" ", span.end):
+                output = re.sub(rf"(?<=\b{shown})-(?=[^\W\d])", " ", output)
         lost, glued = [], []
         for stand_in in sorted(self._stand_ins, key=lambda stand_in: -len(stand_in.expected)):
             span = stand_in.span

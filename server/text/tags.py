@@ -11,7 +11,7 @@ from dragoman.server.text.passage import Passage, Tag
 from dragoman.server.text.rendition import Rendition
 from dragoman.tokenizer import Span
 
-THRESHOLD = 0.45
+THRESHOLD = 0.6
 """A word belongs in an element if more than this share of its attention goes there."""
 UNSURE = 0.25
 """Attention added to every word's total, so that a word which looks nowhere leans neither way."""
