@@ -110,14 +110,14 @@ def main(
             print(f"{_describe_cpu()}, {device}. First start, with export: {first.seconds_to_start:.1f} s")
         ours = Side("dragoman", stack.enter_context(Server(*arguments)), options)
         print(f"Start with a cached bundle: {ours.server.seconds_to_start:.1f} s")
-        _compare(ours, peers, itertools.cycle(pairs), only.split(","), rounds, scale)
+        _compare(ours, peers, itertools.cycle(pairs), only.split(","), rounds, scale, 1 if device == "cpu" else 16)
         if is_random:
             print(f"Each sentence is {FORCED_LENGTH} target tokens.")
         if "transformers" in only:
             _time_transformers(folder, [text for text, _ in pairs[: int(64 * scale)]], device, is_random)
 
 
-def _compare(ours, peers, pairs, names, rounds, scale):
+def _compare(ours, peers, pairs, names, rounds, scale, batch_scale):
     def draw(count):
         return list(itertools.islice(pairs, max(int(count * scale), 4)))
 
@@ -126,7 +126,7 @@ def _compare(ours, peers, pairs, names, rounds, scale):
     for name in (name for name in WORKS if name in names or (name == "clients" and "latency" in names)):
         work = WORKS[name]
         measure = partial(work.measure, rate=0.7 * sustained) if name == "latency" else work.measure
-        settings = itertools.product(peers, work.batch_sizes)
+        settings = itertools.product(peers, (size * batch_scale for size in work.batch_sizes))
         sides = [Side(f"{peer.layout}, batch {size}", peer, {"batch_size": size}) for peer, size in settings]
         trial = draw(work.sentences // 3)
         measure(ours, trial)  # The peer's trials warm it up too.

@@ -12,7 +12,7 @@ from dragoman.server.text.spans import INVISIBLE, Protected, find_patterns, has_
 from dragoman.tokenizer import Span
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-WORD = regex.compile(rf"[^\W{_UNSPACED}]+|(?=\S)\X")
+WORD = regex.compile(rf"[^\W{_UNSPACED}]+|\p{{RI}}{{2}}|(?=\S)\X")
 """A word or a sign. In scripts without spaces, a character."""
 
 MAX_CHARACTERS = 1000
@@ -34,7 +34,7 @@ _BOUNDARIES = [
         r"[;:]\s+|(?<=[；：。])|\s+[-–—|]+\s+",
         r",\s+|(?<=[，、])",
         r"\s+",
-        r"(?=\X)",
+        r"(?!\p{M})",
     )
 ]
 

@@ -66,7 +66,7 @@ _PATTERN = regex.compile(
           (?<![\p{Cased}\d])(?=[A-Za-z\d]*?(?:[A-Za-z]\d|[a-z][A-Z]))(?!\d+[hx]\d+\b)[A-Za-z\d]++(?!\p{Cased})
         | (?<![\d.])\d++(?:\.\d++){2,}+(?<!\.\d{3}|\.\d\d?\.\d{4})                  # 1.2.3, but no date or sum
       )
-    | (?P<emoji>(?:(?=[\p{Extended_Pictographic}\p{Regional_Indicator}]|[\d\#*]\ufe0f?\u20e3)\X)++)
+    | (?P<emoji>(?:\p{Regional_Indicator}|(?=\p{Extended_Pictographic}|[\d\#*]\ufe0f?\u20e3)\X)++)
     """,
     regex.VERBOSE,
 )
@@ -90,8 +90,8 @@ def find_patterns(text: str) -> list[Protected]:
     return spans
 
 
-_UNIT = regex.compile(r"\p{Sc}?\d[\d.,]*(?<=\d)[\p{No}\p{Sc}]?(?!\p{Cased})|(?:(?=[\p{Cased}\p{N}])\X)+|\X")
-"""A sum of money, a word in an alphabet, or one character."""
+_UNIT = regex.compile(r"\p{Sc}?\d[\d.,]*(?<=\d)[\p{No}\p{Sc}]?(?!\p{Cased})|(?:(?=[\p{Cased}\p{N}])\X)+|\p{RI}+|\X")
+r"""A sum of money, a word in an alphabet, or one character. On a run of flags, \X would take quadratic time."""
 _UNDECOMPOSED = str.maketrans(
     dict(zip("łŁøØđĐðÐħĦıß‐‑", [*"lLoOdDdDhHi", "ss", "-", "-"], strict=True))
     | {"æ": "ae", "Æ": "Ae", "œ": "oe", "Œ": "Oe", "þ": "th", "Þ": "Th", "⁄": "/"}

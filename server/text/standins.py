@@ -114,7 +114,11 @@ class Mask:
         for stand_in in sorted(self._stand_ins, key=lambda stand_in: -len(stand_in.expected)):
             span = stand_in.span
             taken = [edit[:2] for edit, _ in found]
-            places = [place for place in _find(stand_in, output) if not any(overlap(place, other) for other in taken)]
+            places = [
+                place
+                for place in _find(stand_in, self._text, output)
+                if not any(overlap(place, other) for other in taken)
+            ]
             is_code = stand_in.disguise not in (Disguise.NONE, Disguise.READABLE)
             if not places or (is_code and len(places) > 1):
                 lost += [] if span.is_optional else [span]
@@ -134,7 +138,7 @@ class Mask:
         return Unmasked(rewrite, copies, lost, glued)
 
 
-def _find(stand_in: _StandIn, output: str) -> Iterator[Span]:
+def _find(stand_in: _StandIn, text: str, output: str) -> Iterator[Span]:
     expected = re.escape(stand_in.expected)
     if stand_in.span.is_term and stand_in.disguise in (Disguise.NONE, Disguise.READABLE):
         pattern = rf"(?i)(?<![\p{{Cased}}\d]){expected}(?=\p{{Cased}}{{0,{MAX_ENDING}}}(?![\p{{Cased}}\d]))"
@@ -144,7 +148,9 @@ def _find(stand_in: _StandIn, output: str) -> Iterator[Span]:
     elif stand_in.disguise is Disguise.CODE:
         expected = rf"(?i){expected}"
     elif stand_in.span.is_optional:
-        expected = rf"\b{expected}\b"
+        start, end = stand_in.span[:2]  # It must stand as free in the output as it did in the text.
+        before, after = ("" if re.match(r"\w", text[at : at + 1]) else r"\b" for at in (start - 1, end))
+        expected = before + expected + after
     return (match.span() for match in re.finditer(expected, output))
 
 
