@@ -1,5 +1,6 @@
 """Text to token ids and back, with character offsets, for every model family."""
 
+import codecs
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -70,16 +71,20 @@ class Tokenizer:
         """Whether the model can both read and write these characters."""
         return self.source.keeps(text) and self.target.keeps(text)
 
-    def decode(self, ids: Sequence[int], unknown: str = "") -> tuple[str, list[Span]]:
-        """The text, and each token's place in it. The unknown token is written as `unknown`."""
-        surfaces = [unknown.encode() if id_ == self.vocabulary.unknown_id else self._surfaces[id_] for id_ in ids]
-        content = b"".join(surfaces)
-        text = content.decode(errors="ignore")  # A model can write half of a character in byte tokens.
-        bounds = list(accumulate(map(len, surfaces), initial=0))
-        if len(text) != len(content):
-            bounds = [len(content[:bound].decode(errors="ignore")) for bound in bounds]
-        indent, text = len(text) - len(text.lstrip(" ")), text.strip(" ")
-        return text, list(pairwise(min(max(bound - indent, 0), len(text)) for bound in bounds))
+    def decode(self, ids: Sequence[int], unknown: str = "") -> str:
+        """The unknown token is written as `unknown`. Half of a character in byte tokens is left out."""
+        return b"".join(self._spell(ids, unknown)).decode(errors="ignore").strip(" ")
+
+    def decoded_spans(self, ids: Sequence[int], unknown: str = "") -> list[Span]:
+        """Each token's place in what `decode` gives."""
+        parts = list(map(codecs.getincrementaldecoder("utf-8")("ignore").decode, self._spell(ids, unknown)))
+        text, lengths = "".join(parts), map(len, parts)
+        indent, length = len(text) - len(text.lstrip(" ")), len(text.strip(" "))
+        return list(pairwise(min(max(bound, 0), length) for bound in accumulate(lengths, initial=-indent)))
+
+    def _spell(self, ids: Sequence[int], unknown: str) -> list[bytes]:
+        surfaces, unknown_id = self._surfaces, self.vocabulary.unknown_id
+        return [unknown.encode() if id_ == unknown_id else surfaces[id_] for id_ in ids]
 
     @cached_property
     def _surfaces(self) -> list[bytes]:

@@ -43,7 +43,7 @@ class Channel:
         written = [token for token in draft.tokens if token != end_id][: self.capacity - skipped]
         job = Align(self.encode(text), [*self.prompt.decoder, *written, end_id])
         weights = await self._engine.run(self._caller, self.leg.model, job, self._is_urgent)
-        places = self.tokenizer.source.spans(text), self.tokenizer.decode(draft.tokens, UNKNOWN)[1][: len(written)]
+        places = self.tokenizer.source.spans(text), self.tokenizer.decoded_spans(draft.tokens, UNKNOWN)[: len(written)]
         return Attention(weights[skipped:, len(self.prompt.encoder) : -1], *places)
 
     async def score(self, text: str, translation: str, with_tokens: bool) -> PairScore:
@@ -109,6 +109,6 @@ class SentenceModel:
             keep_all=retries > (beam_size == 1) or self.alternatives > 0,  # After greedy, a plain beam often does.
         )
         return [
-            Draft(self.tokenizer.decode(tokens, UNKNOWN)[0], Cost(len(source), len(tokens), log_prob), complete, tokens)
+            Draft(self.tokenizer.decode(tokens, UNKNOWN), Cost(len(source), len(tokens), log_prob), complete, tokens)
             for tokens, log_prob, complete in await channel.translate(job)
         ]

@@ -1,29 +1,37 @@
 """Runs a request's many small tasks without flooding the queue or the event loop."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
-STARTED_AT_ONCE = 8
 
 
-async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]], window: int) -> None:
-    """At most `window` at a time, started in order. The first failure cancels the rest."""
-    waiting = iter(items)
+async def for_each(items: Sequence[T], work: Callable[[T], Awaitable[None]], window: Callable[[], int]) -> None:
+    """Started in order, with about `window()` under way at a time. The first failure cancels the rest."""
+    if len(items) == 1:
+        return await work(items[0])
+    waiting, under_way = deque(items), 0
 
-    async def keep_working(first: T) -> None:
-        await work(first)
-        for item in waiting:
-            await work(item)
+    def top_up() -> None:
+        """Tasks start one another, one a turn of the event loop, so other requests get their turns."""
+        nonlocal under_way
+        if waiting and under_way < window():
+            under_way += 1
+            group.create_task(work_on(waiting.popleft()))
+
+    async def work_on(item: T) -> None:
+        nonlocal under_way
+        top_up()
+        await work(item)
+        under_way -= 1
+        top_up()
 
     try:
         async with asyncio.TaskGroup() as group:
-            for number, item in zip(range(1, window + 1), waiting, strict=False):
-                group.create_task(keep_working(item))
-                if number % STARTED_AT_ONCE == 0:
-                    await asyncio.sleep(0)  # Other requests get their turn.
+            top_up()
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
 

@@ -61,7 +61,7 @@ class TranslationRun:
                     self._channel(route.legs[0], self._is_urgent).require_fit(text)
             self._items.append(Item(document, route, confidence, [[] for _ in document.sentences]))
 
-    async def translate(self, window: int) -> None:
+    async def translate(self, window: Callable[[], int]) -> None:
         """Long sentences go first, so that the batch stays full to the end."""
         sentences = sorted(self._sentences(), key=lambda pair: -len(pair[0].document.sentences[pair[1]].passage.text))
         await for_each(sentences, self._translate_sentence, window)
@@ -69,7 +69,7 @@ class TranslationRun:
     def translations(self) -> list[Translation]:
         return [self._whole(item) for item in self._items]
 
-    async def stream(self, window: int) -> AsyncGenerator[Piece, None]:
+    async def stream(self, window: Callable[[], int]) -> AsyncGenerator[Piece, None]:
         sentences = self._sentences()
         for first in sentences[:1]:  # Alone and urgent, it comes as soon as any short request would.
             await self._translate_sentence(first, is_first=True)

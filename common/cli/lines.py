@@ -64,7 +64,7 @@ def process(
     """The results, a batch at a time, from line `done` on. Warnings go to the log."""
     waiting, running = (
         Queue[tuple[T] | Exception | None](BATCH_LINES),
-        Queue[Any](translator.engine.window // BATCH_LINES + 1),
+        Queue[Any](translator.engine.appetite // BATCH_LINES + 1),
     )
 
     def read() -> None:

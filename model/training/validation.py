@@ -37,8 +37,8 @@ def validate(network: Transformer, corpus: Corpus, tokenizer: Tokenizer, prompt_
         surprise += float(objective(source, target)[1])
         source, target = source[::stride], target[::stride]
         found = translate_greedily(network, source, target[:, :prompt_length], tokenizer.vocabulary.end_id)
-        translations += [tokenizer.decode(ids)[0] for ids in found]
-        references += [tokenizer.decode(row[row != PADDING].tolist())[0] for row in target]
+        translations += [tokenizer.decode(ids) for ids in found]
+        references += [tokenizer.decode(row[row != PADDING].tolist()) for row in target]
     network.train()
     bleu = BLEU(force=True).corpus_score(translations, [references]).score
     return Validation(surprise / (corpus.targets.lengths - prompt_length).sum(), bleu)

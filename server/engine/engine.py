@@ -18,6 +18,7 @@ from dragoman.server.engine.worker import Worker
 
 MAX_WORKERS = 32
 """Beyond this the GIL is the limit, and further cores join a pool that the workers share."""
+MIN_WINDOW = 4
 STALL_SECONDS = 120
 
 
@@ -34,8 +35,8 @@ class Engine:
         self._workers: list[Worker] = []
         teams = self._backends(bundles, threads, gpu_memory)
         self._has_urgent_batches = all(backend.has_urgent_batches for backend in teams[0].values())
-        self.window = 2 * sum(max(backend.rows for backend in backends.values()) for backends in teams)
-        """A caller needs no more jobs than this in the queue to keep every worker busy."""
+        self.appetite = 2 * sum(max(backend.rows for backend in backends.values()) for backends in teams)
+        """This many jobs in the queue keep every worker busy."""
         try:
             for backends in teams:  # One by one, since capturing a CUDA graph disturbs every other thread.
                 self._workers.append(worker := Worker(self.queue, backends, observer))
@@ -68,6 +69,10 @@ class Engine:
                 model, len(job.source), len(result[0].tokens if isinstance(job, Translate) else result)
             )
         return result
+
+    def window(self) -> int:
+        """How many jobs a caller should have in the queue at a time."""
+        return max(self.appetite // max(self.queue.callers, 1), MIN_WINDOW)
 
     def check(self) -> bool:
         """Whether every worker is alive and moving. If not, all waiting callers get an error."""

@@ -27,7 +27,7 @@ class Caller:
 class WorkQueue:
     def __init__(self, max_tokens: float, observer: Observer) -> None:
         self.max_tokens = max_tokens
-        self.admitted_tokens = 0
+        self.admitted_tokens = self.callers = 0
         self._observer = observer
         self._changed = threading.Condition()
         self._waiting: dict[Lane, OrderedDict[Caller, deque[tuple[Ticket, float]]]] = {}
@@ -45,11 +45,13 @@ class WorkQueue:
             if self.admitted_tokens + caller.tokens > self.max_tokens:
                 raise OverloadedError("The queue is full. Try again shortly.")
             self.admitted_tokens += caller.tokens
+            self.callers += 1
         try:
             yield caller
         finally:
             with self._changed:
                 self.admitted_tokens -= caller.tokens
+                self.callers -= 1
 
     def submit(self, caller: Caller, lane: Lane, job: Job) -> Future[Any]:
         """Cancelling the future drops the job, whether it is waiting or running."""
