@@ -56,7 +56,9 @@ def train(
         source=source,
         target=target,
         start=from_ or MODELS[preset or "base"].model_copy(update=shape),
-        recipe=recipe.model_copy(update=changes | _given(dropout=dropout, label_smoothing=label_smoothing)),
+        recipe=recipe.model_copy(
+            update=changes | _given(dropout=dropout, late_dropout=dropout, label_smoothing=label_smoothing)
+        ),
         lora_rank=lora_rank if lora else None,
         minutes=minutes,
         validations=validations,

@@ -12,6 +12,9 @@ class PooledDropout(nn.Module):
 
     def __init__(self, rate: float) -> None:
         super().__init__()
+        self.set_rate(rate)
+
+    def set_rate(self, rate: float) -> None:
         self.rate = rate
         self._pool = (torch.rand(POOL_SIZE, generator=torch.Generator().manual_seed(0)) >= rate) / (1 - rate)
 

@@ -65,6 +65,7 @@ class Run:
         self._settings, self._folder, self._team = settings, folder, team
         started = time.monotonic()
         held_out = list(self._pairs(settings.valid))
+        self._dropout = PooledDropout(settings.recipe.dropout)
         network, self._tokenizer = self._start()
         vocabulary = self._tokenizer.vocabulary
         pair = languages.require_pair(settings.source, settings.target, vocabulary.sources, vocabulary.targets)
@@ -117,7 +118,7 @@ class Run:
         return read_pairs(prefix, self._settings.source, self._settings.target)
 
     def _start(self) -> tuple[Transformer, Tokenizer]:
-        settings, dropout = self._settings, PooledDropout(self._settings.recipe.dropout)
+        settings, dropout = self._settings, self._dropout
         torch.manual_seed(settings.seed)
         if isinstance(settings.start, ModelConfig):
             size = settings.start.vocab_size
@@ -141,6 +142,7 @@ class Run:
     def _batches(self) -> Iterator[Ints]:
         state = self._state
         while True:
+            self._dropout.set_rate(self._settings.recipe.dropout_in(state.epoch))
             random = np.random.default_rng([self._settings.seed, state.epoch])
             for batch in self._train.batches(self._settings.recipe.batch_tokens, random)[state.batches_done :]:
                 state.batches_done += 1

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from dragoman.model.config import ModelConfig
 
 Preset = Literal["tiny", "base", "big"]
+RISE_EPOCHS = (10, 25)
 
 
 class Recipe(BaseModel, frozen=True):
@@ -15,6 +16,8 @@ class Recipe(BaseModel, frozen=True):
     """The peak, reached after `warm_up` of the run. From there it falls to 0 in a straight line."""
     warm_up: float = 0.04
     dropout: float = Field(default=0.1, ge=0, lt=1)
+    late_dropout: float | None = None
+    """Dropout rises to this as a small corpus comes round again and again, so one recipe suits any length of run."""
     label_smoothing: float = Field(default=0.1, ge=0, lt=1)
     weight_decay: float = 0.0
     clip_norm: float = 1.0
@@ -23,6 +26,10 @@ class Recipe(BaseModel, frozen=True):
     accumulate: int = Field(default=1, ge=1)
     """Passes for each update."""
     steps: int = Field(ge=1)
+
+    def dropout_in(self, epoch: int) -> float:
+        share = min(max((epoch - RISE_EPOCHS[0]) / (RISE_EPOCHS[1] - RISE_EPOCHS[0]), 0), 1)
+        return self.dropout + share * ((self.late_dropout or self.dropout) - self.dropout)
 
 
 MODELS: dict[Preset, ModelConfig] = {
@@ -41,7 +48,15 @@ MODELS: dict[Preset, ModelConfig] = {
     "big": ModelConfig(width=1024, heads=16, feed_forward_width=4096),
 }
 RECIPES: dict[str, Recipe] = {
-    "tiny": Recipe(learning_rate=4e-3, warm_up=0.1, dropout=0.15, weight_decay=0.05, batch_tokens=1500, steps=8000),
+    "tiny": Recipe(
+        learning_rate=4e-3,
+        warm_up=0.1,
+        dropout=0.15,
+        late_dropout=0.3,
+        weight_decay=0.05,
+        batch_tokens=1500,
+        steps=8000,
+    ),
     "base": Recipe(learning_rate=7e-4, batch_tokens=6250, accumulate=4, steps=100_000),
     "big": Recipe(learning_rate=5e-4, dropout=0.3, batch_tokens=3125, accumulate=8, steps=300_000),
     "fine-tune": Recipe(learning_rate=1e-4, batch_tokens=1500, steps=5000),
