@@ -38,7 +38,7 @@ class Work(NamedTuple):
     sentences: int
     measure: object
     """From a side and pairs of sentences to a figure."""
-    batch_sizes: tuple = (16, 32, 64)
+    batch_sizes: tuple
     unit: str = "sentences/s"
 
     def merit(self, figure):
@@ -71,11 +71,11 @@ def score(side, pairs):
 
 
 WORKS = {
-    "greedy": Work("One request, greedy", 400, partial(bulk, beam_size=1)),
+    "greedy": Work("One request, greedy", 400, partial(bulk, beam_size=1), (16, 32, 64)),
     "beam": Work("One request, beam 4", 200, partial(bulk, beam_size=4), (8, 16, 32)),
-    "clients": Work("32 clients, greedy", 320, partial(crowd, clients=32), (8, 16, 32)),
+    "clients": Work("32 clients, greedy", 320, partial(crowd, clients=32), (8, 32)),
     "lone": Work("One client, greedy", 50, partial(crowd, clients=1), (1,)),
-    "latency": Work("95th percentile at 70% load", 240, tail_latency, (8, 32), "ms"),
+    "latency": Work("95th percentile at 70% load", 200, tail_latency, (32,), "ms"),
     "score": Work("/score", 400, score, (8, 16, 32)),
 }
 
@@ -130,12 +130,13 @@ def _compare(ours, peers, pairs, names, rounds, scale, batch_scale):
         sides = [Side(f"{peer.layout}, batch {size}", peer, {"batch_size": size}) for peer, size in settings]
         trial = draw(work.sentences // 3)
         measure(ours, trial)  # The peer's trials warm it up too.
-        peer = max(sides, key=lambda side: work.merit(measure(side, trial)))
-        figures = []
+        finalists = sorted(sides, key=lambda side: work.merit(measure(side, trial)))[-2:]  # A trial is noisy.
+        results = []
         for number in range(rounds):
             sample = draw(work.sentences)
-            found = {side.name: measure(side, sample) for side in (ours, peer)[:: (-1) ** number]}
-            figures.append((found[ours.name], found[peer.name]))
+            results.append({side.name: measure(side, sample) for side in (ours, *finalists)[:: (-1) ** number]})
+        peer = max(finalists, key=lambda side: median(work.merit(found[side.name]) for found in results))
+        figures = [(found[ours.name], found[peer.name]) for found in results]
         ratios = [work.merit(mine) / work.merit(theirs) for mine, theirs in figures]
         mine, theirs = map(median, zip(*figures, strict=True))
         spread = f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"

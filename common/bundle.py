@@ -34,6 +34,13 @@ class CacheShape(BaseModel, frozen=True):
         return [f"{kind}_{part}.{layer}" for layer in range(self.layers) for part in ("key", "value")]
 
 
+class Table(BaseModel, frozen=True):
+    """An fp32 matrix's place in the weight file."""
+
+    offset: int
+    shape: tuple[int, int]
+
+
 class Manifest(BaseModel, frozen=True):
     format_version: int = FORMAT_VERSION
     name: str
@@ -44,6 +51,8 @@ class Manifest(BaseModel, frozen=True):
     """The rank of the approximation that picks a step's candidates, if one was accurate enough."""
     alignment_heads: list[tuple[int, int]]
     """The (layer, head) pairs whose cross-attention follows the words."""
+    tables: dict[str, Table]
+    """The embeddings, which sessions on the CPU share."""
     checksums: dict[str, str]
     """The SHA-256 of every other file."""
 

@@ -32,8 +32,12 @@ def session_options(threads: int) -> SessionOptions:
     return options
 
 
-def open_on_cpu(graph: Path, threads: int) -> InferenceSession:
-    return InferenceSession(graph, session_options(threads), providers=["CPUExecutionProvider"])
+def open_on_cpu(graph: Path, threads: int, shared: Mapping[str, OrtValue] | None = None) -> InferenceSession:
+    """`shared` weights take the place of the graph's own, and must outlive the session."""
+    options = session_options(threads)
+    for name, value in (shared or {}).items():
+        options.add_initializer(name, value)
+    return InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
 def bind(session: InferenceSession, values: Mapping[str, OrtValue]) -> IOBinding:

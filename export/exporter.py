@@ -59,6 +59,7 @@ def export(checkpoint: Checkpoint, name: str, folder: Path, device: Device, prec
             cache=cache,
             screening_rank=screen.rank if screen else None,
             alignment_heads=calibration.alignment_heads,
+            tables=writer.weights.tables("embedding.weight", "source_embedding.weight", output.weight_name),
             checksums={path.name: checksum(path) for path in sorted(draft.iterdir())},
         )
         (draft / MANIFEST).write_text(manifest.model_dump_json(indent=2))

@@ -8,7 +8,9 @@ import numpy as np
 import onnx
 from numpy.typing import DTypeLike
 from onnx import TensorProto, helper, numpy_helper
+from onnx.external_data_helper import ExternalDataInfo
 
+from dragoman.bundle import Table
 from dragoman.runtime import Array
 
 OPSET = 24  # The last whose Attention has a CUDA kernel.
@@ -34,6 +36,14 @@ class WeightFile:
         self._file = file
         self.folder = Path(file.name).parent
         self.tensors: dict[str, TensorProto] = {}
+
+    def tables(self, *names: str) -> dict[str, Table]:
+        """Those of these tensors that were written in fp32."""
+        return {
+            tensor.name: Table(offset=ExternalDataInfo(tensor).offset or 0, shape=(tensor.dims[0], tensor.dims[1]))
+            for tensor in self.tensors.values()
+            if tensor.name in names and tensor.data_type == TensorProto.FLOAT
+        }
 
     def add(self, name: str, make: Callable[[], Array]) -> Value:
         if name not in self.tensors:

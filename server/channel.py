@@ -103,10 +103,11 @@ class SentenceModel:
         job = Translate(
             source,
             channel.prompt.decoder,
-            max_length=room if request.format == "raw" else min(room, 3 * len(source) + 10),
+            max_length=room if request.format == "raw" else min(room, (3 if retries else 2) * len(source) + 10),
             beam_size=min(max(beam_size + 2, RETRY_BEAM), CANDIDATES) if retries else beam_size,
             length_penalty=request.length_penalty,
             keep_all=retries > (beam_size == 1) or self.alternatives > 0,  # After greedy, a plain beam often does.
+            is_retry=retries > 0,
         )
         return [
             Draft(self.tokenizer.decode(tokens, UNKNOWN), Cost(len(source), len(tokens), log_prob), complete, tokens)

@@ -10,7 +10,7 @@ import numpy as np
 from onnxruntime import InferenceSession, IOBinding
 
 from dragoman import runtime
-from dragoman.bundle import CANDIDATES, Bundle
+from dragoman.bundle import CANDIDATES, WEIGHTS, Bundle
 from dragoman.runtime import Array
 from dragoman.server.engine.search import Moves
 
@@ -34,6 +34,12 @@ class CpuBackend:
         self._threads_in_crowd = threads - workers + 1
         self._threads_alone = max(min(threads, MAX_THREADS_FOR_ONE), self._threads_in_crowd)
         self._sessions: dict[tuple[str, int], InferenceSession] = {}
+        self._tables = runtime.share(
+            {
+                name: np.memmap(bundle.folder / WEIGHTS, np.float32, "c", table.offset, table.shape)
+                for name, table in bundle.manifest.tables.items()
+            }
+        )
         self._opening = threading.Lock()
         for graph, count in product(DECODING, (self._threads_in_crowd, self._threads_alone)):
             self._open(graph, count)
@@ -44,9 +50,10 @@ class CpuBackend:
 
     def _open(self, graph: str, threads: int) -> InferenceSession:
         """Each session packs its own copy of the weights, so scoring and alignment get theirs when first needed."""
+        path = self.bundle.folder / f"{graph}.onnx"
         with self._opening:
             if (graph, threads) not in self._sessions:
-                self._sessions[graph, threads] = runtime.open_on_cpu(self.bundle.folder / f"{graph}.onnx", threads)
+                self._sessions[graph, threads] = runtime.open_on_cpu(path, threads, self._tables)
         return self._sessions[graph, threads]
 
     def run(self, graph: str, feed: dict[str, Array]) -> Array:

@@ -17,6 +17,8 @@ class Translate:
     """Hypotheses are ranked by log_prob / length ** length_penalty."""
     keep_all: bool = False
     """Follow `beam_size` hypotheses to their ends, even those that have no hope of winning."""
+    is_retry: bool = False
+    """It has waited once already, so it goes before its caller's other jobs."""
 
     @property
     def rows(self) -> int:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dragoman.errors import DragomanError, OverloadedError
-from dragoman.server.engine.jobs import Job, Lane, Observer, Ticket
+from dragoman.server.engine.jobs import Job, Lane, Observer, Ticket, Translate
 
 LARGEST_SHARE = 0.85
 """No caller is charged more of the queue than this, so the largest request fits and leaves room for others."""
@@ -61,7 +61,8 @@ class WorkQueue:
             if self._closed:
                 raise type(self._closed)(*self._closed.args)
             self._futures[ticket.number] = future
-            self._waiting.setdefault(lane, OrderedDict()).setdefault(caller, deque()).append((ticket, time.monotonic()))
+            line = self._waiting.setdefault(lane, OrderedDict()).setdefault(caller, deque())
+            line.insert(0 if isinstance(job, Translate) and job.is_retry else len(line), (ticket, time.monotonic()))
             self._changed.notify()
         return future
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple, Protocol
 
 from dragoman.server.text import capitals, checks, sentences
@@ -179,8 +178,8 @@ class _Sentence:
         return Mask(self.text, self.spans, failures, self.model.tokenizer.copies)
 
     async def _check(self, mask: Mask, draft: Draft) -> _Attempt:
-        model, judge = self.model, partial(self.model.judge, mask.rewrite.text)
-        letters = await restore_letters(draft.text, model.tokenizer.target, model.target_language, judge)
+        model, shown = self.model, mask.rewrite.text
+        letters = await restore_letters(shown, draft.text, model.tokenizer.target, model.target_language, model.judge)
         lettered = Rewrite(draft.text, letters)
         unmasked = mask.remove(lettered.text)
         found = {
@@ -189,11 +188,13 @@ class _Sentence:
             Fault.CUT_OFF: not draft.complete,
             Fault.UNKNOWN_CHARACTER: not all(letter.text for letter in letters),
         }
-        faults = checks.find_faults(mask.rewrite.text, lettered.text) | {fault for fault in found if found[fault]}
+        faults = checks.find_faults(shown, lettered.text) | {fault for fault in found if found[fault]}
         return _Attempt(mask, draft, lettered, unmasked, frozenset(faults))
 
     def _protect_numbers(self, attempt: _Attempt) -> bool:
         """Treats the numbers that a wide search could not carry as spans. Returns whether there were any."""
+        if self.text.count(" ") > 2 * MIN_WORDS_TO_HALVE:  # In a long sentence the fault is seldom the number's own.
+            return False
         rewrite = attempt.mask.rewrite
         places = map(rewrite.backward, checks.changed_numbers(rewrite.text, attempt.lettered.text))
         free = [place for place in places if not any(overlap(place, span[:2]) for span in self.spans)]

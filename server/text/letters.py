@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from dragoman.server.text.rewrite import Edit
 from dragoman.server.text.spans import plain_spelling
@@ -37,12 +38,14 @@ RARITY = 0.8
 CLEAR_LEAD = 4
 """A word that leads by this much in SentencePiece's scores needs no opinion from the model."""
 MAX_RIVALS = 3
+NEARBY_WORDS = 4
+"""The model sees this many source words on either side of a gap. It judges as well as with all, and far sooner."""
 
-Judge = Callable[[str], Awaitable[float]]
-"""The model's log-probability of starting its translation so."""
+Judge = Callable[[str, str], Awaitable[float]]
+"""The model's log-probability that a text's translation begins so."""
 
 
-async def restore_letters(output: str, encoder: Encoder, language: str, judge: Judge) -> list[Edit]:
+async def restore_letters(source: str, output: str, encoder: Encoder, language: str, judge: Judge) -> list[Edit]:
     """An edit for each unknown token: the missing letter that makes the likeliest word, or nothing if none fits.
 
     A word is judged in a spelling that the vocabulary has: Ö as ö, œ as oe.
@@ -61,9 +64,17 @@ async def restore_letters(output: str, encoder: Encoder, language: str, judge: J
             if (gap := (before, after, wants_capital)) not in choices:
                 letters = [letter for letter in missing if _fits(letter, *gap)]
                 words = {letter: before + _spelling(letter, encoder) + after for letter in letters}
-                choices[gap] = await _choose(words, output[: word.start()].replace(UNKNOWN, ""), encoder, judge)
+                lead_in = " ".join(output[: word.start()].replace(UNKNOWN, "").split(" ")[-2:])
+                nearby = partial(judge, _words_near(source, place / len(output)))
+                choices[gap] = await _choose(words, lead_in, encoder, nearby)
             edits.append(Edit(place, place + 1, choices[gap]))
     return edits
+
+
+def _words_near(text: str, share: float) -> str:
+    words = text.split()
+    middle = round(share * len(words))
+    return " ".join(words[max(middle - NEARBY_WORDS, 0) : middle + NEARBY_WORDS])
 
 
 def _fits(letter: str, before: str, after: str, wants_capital: bool) -> bool:
@@ -78,7 +89,9 @@ def _spelling(letter: str, encoder: Encoder) -> str:
     return next(form for form in (letter.lower(), plain_spelling(letter.lower()), "") if encoder.keeps(form))
 
 
-async def _choose(words: dict[str, str], context: str, encoder: Encoder, judge: Judge) -> str:
+async def _choose(
+    words: dict[str, str], lead_in: str, encoder: Encoder, judge: Callable[[str], Awaitable[float]]
+) -> str:
     """`words` holds the word that each letter would make, the commoner letters first."""
     priors = {letter: -RARITY * rank for rank, letter in enumerate(words)}
     rough = {letter: priors[letter] + _likelihood(word, encoder) for letter, word in words.items()}
@@ -86,7 +99,7 @@ async def _choose(words: dict[str, str], context: str, encoder: Encoder, judge: 
     rivals = [letter for letter in ranked if rough[letter] > rough[ranked[0]] - CLEAR_LEAD]
     if len(rivals) < 2:
         return "".join(rivals)
-    verdicts = dict(zip(rivals, await asyncio.gather(*(judge(context + words[one]) for one in rivals)), strict=True))
+    verdicts = dict(zip(rivals, await asyncio.gather(*(judge(lead_in + words[one]) for one in rivals)), strict=True))
     return max(rivals, key=lambda letter: priors[letter] + verdicts[letter])
 
 
