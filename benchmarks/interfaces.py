@@ -29,6 +29,8 @@ HOSTILE = {
     "placeholders": ("text", "{a} b %s "),
     "open braces": ("text", "{a, plural, one {"),
     "dots and slashes": ("text", "a.b/c-d@"),
+    "paths": ("text", "/a+"),
+    "instructions": ("html", "<?a>"),
     "combining marks": ("text", "\u0301"),
     "flags": ("text", "🇩🇪"),
     "odd spaces": ("text", "a\xa0\u200b"),

@@ -1,5 +1,6 @@
 """BCP 47 language codes: one spelling for every model family, and the match of a request to what is served."""
 
+import re
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 
@@ -11,6 +12,8 @@ from dragoman.errors import UnsupportedLanguageError
 ANY_LANGUAGE = "mul"
 """The source of a model that reads many languages and need not be told which."""
 
+_ESSENTIALS = re.compile(r"(?s)[^-_]*(?:[-_][A-Za-z\d]{2,4}(?![^-_])){0,3}")
+"""Without variants and extensions, which no model has, and each of which langcodes would remember for ever."""
 _SAME_LANGUAGE = {"nb": "no", "fil": "tl"}
 _RIGHT_TO_LEFT_SCRIPTS = {"Adlm", "Arab", "Hebr", "Nkoo", "Rohg", "Syrc", "Thaa"}
 
@@ -20,7 +23,7 @@ def normalize(code: str) -> str:
     try:
         if len(code) > 35:  # The longest tag that RFC 5646 asks anyone to accept.
             raise LanguageTagError
-        language = Language.get(standardize_tag(code, macro=True))
+        language = Language.get(standardize_tag(_ESSENTIALS.match(code)[0], macro=True))  # type: ignore[index]
     except (LanguageTagError, AssertionError, IndexError):
         raise UnsupportedLanguageError(f"{code[:40]!r} is not a language code. Use one like 'de' or 'pt-BR'.") from None
     if language.language != "zh" and language.script == Language.make(language.language).maximize().script:

@@ -17,6 +17,7 @@ from dragoman.server.text.rendition import Cost
 MAX_SENTENCE_TOKENS = 150
 """Models were trained on sentences. Well before their limit they begin to leave parts out."""
 RETRY_BEAM = 4
+MAX_TOKEN_CHARACTERS = 32
 
 
 class Channel:
@@ -47,12 +48,14 @@ class Channel:
         return Attention(weights[skipped:, len(self.prompt.encoder) : -1], *places)
 
     async def score(self, text: str, translation: str, with_tokens: bool) -> PairScore:
-        vocabulary, source = self.tokenizer.vocabulary, self.encode(text)
-        written = [*self.tokenizer.target.encode(translation), vocabulary.end_id]
+        reach = MAX_TOKEN_CHARACTERS * self.capacity  # What is longer cannot fit, and is not worth tokenizing.
+        vocabulary, source = self.tokenizer.vocabulary, self.encode(text[:reach])
+        written = [*self.tokenizer.target.encode(translation[:reach]), vocabulary.end_id]
         result = PairScore(log_prob=None, token_count=None, score=None, warnings=[])
         if with_tokens:
             result["tokens"] = None
-        if max(len(source), len(self.prompt.decoder) + len(written) - 1) > self.capacity:
+        longest = max(len(source), len(self.prompt.decoder) + len(written) - 1)
+        if longest > self.capacity or max(len(text), len(translation)) > reach:
             message = f"The model takes {self.capacity} tokens on each side. Score shorter pairs."
             result["warnings"].append({"code": "too_long", "message": message})
             return result

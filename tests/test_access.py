@@ -12,7 +12,7 @@ def guarded(tiny_bundle, tmp_path_factory):
     keys = tmp_path_factory.mktemp("keys") / "keys.txt"
     keys.write_bytes(b"\xef\xbb\xbffrom-file\r\n\r\nlimited\r\n")
     options = ("--api-key-file", keys, "--rate-limit", 5, "--cors-origin", "https://a.example")
-    with Server(tiny_bundle, *options, env=os.environ | {"DRAGOMAN_API_KEY": "from-environment"}) as server:
+    with Server(tiny_bundle, *options, env=os.environ | {"DRAGOMAN_API_KEY": "from-fil or not"}) as server:
         yield server
 
 
@@ -25,7 +25,7 @@ def test_a_wrong_key_is_refused(guarded, path, status):
     assert guarded.client.post(path, json=BODY).is_client_error
 
 
-@pytest.mark.parametrize("header", [{"authorization": "Bearer from-file"}, {"x-api-key": "from-environment"}])
+@pytest.mark.parametrize("header", [{"authorization": "Bearer from-file"}, {"x-api-key": "from-fil or not"}])
 def test_a_right_key_is_accepted_and_not_logged(guarded, header):
     assert guarded.client.post("/translate", json=BODY, headers=header).status_code == 200
     assert "from-" not in guarded.log

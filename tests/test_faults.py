@@ -91,7 +91,7 @@ def test_a_request_that_makes_the_engine_fail_fails_alone(faulty):
     assert "secret" not in faulty.log
 
 
-@pytest.mark.parametrize("tokens", [faulty_server.DIES, faulty_server.HANGS])
+@pytest.mark.parametrize("tokens", [faulty_server.DIES, faulty_server.HANGS, faulty_server.BREAKS_THE_DEVICE])
 def test_a_dead_engine_ends_the_process(faulty, tokens):
     assert post_tokens(faulty, tokens).status_code == 500
     with pytest.raises(httpx.HTTPError):

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from dragoman.model.training.vocabulary import learn_tokenizer
 from dragoman.server.text.alignment import Attention
 from dragoman.server.text.attempts import Draft, translate_sentence
+from dragoman.server.text.capitals import find_shouting
 from dragoman.server.text.document import Document
 from dragoman.server.text.glossary import Glossary
 from dragoman.server.text.markup import TagRules
@@ -142,3 +143,13 @@ def test_markup_stays_whole_and_well_nested(format_, page, seed):
     output = translate(page, format_, MadeUpModel(mangle, seed))
     assert elements(output) == elements(page)
     assert output.count("{name}") == page.count("{name}")
+
+
+def test_a_pivot_keeps_a_term_beside_other_spans():
+    legs, glossary = [MadeUpModel(lambda text, _: f"So {text}")] * 2, Glossary([("valve", "vanne")])
+    output = translate("<p>Open valve <code>v1</code> 東 or valve {name} now.</p>", "html", *legs, glossary=glossary)
+    assert output == "<p>So So Open vanne <code>v1</code> 東 or vanne {name} now.</p>"
+
+
+def test_an_acronym_in_a_script_without_capitals_is_not_shouting():
+    assert find_shouting("我很喜欢看NBA比赛。", [], ascii_tokenizer().source) == []

@@ -1,6 +1,7 @@
 """dragoman serve"""
 
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -21,7 +22,7 @@ def serve(
     models: options.ServedModels = None,
     host: Annotated[str, _option("host")] = "127.0.0.1",
     port: Annotated[int, _option("port", min=0, max=65535)] = 8000,
-    api_key: Annotated[list[str] | None, _option("api-key", "May be given several times.")] = None,
+    api_key: Annotated[list[str] | None, Option(help="May be given several times. Or DRAGOMAN_API_KEY.")] = None,
     api_key_file: Annotated[Path | None, _option("api-key-file", "One key a line.")] = None,
     rate_limit: Annotated[int | None, _option("rate-limit", "Requests a minute for each key.", min=1)] = None,
     cors_origin: Annotated[list[str] | None, _option("cors-origin", "A site whose pages may call the API.")] = None,
@@ -39,6 +40,9 @@ def serve(
     cache_dir: options.CacheDir = None,
 ) -> None:
     """Serve models over HTTP."""
+    signal.signal(
+        signal.SIGTERM, lambda *_: sys.exit(0)
+    )  # Until it serves. A container's first process has no default.
     from dragoman.server.api import lifecycle
     from dragoman.server.api.access import Access
     from dragoman.server.api.app import create_app
@@ -72,7 +76,9 @@ def serve(
 def _keys(given: list[str], file: Path | None) -> list[str]:
     """A key that is set but empty is a mistake, which must not leave the server open."""
     from_file = [line.strip() for line in read_lines(file) if line.strip()] if file else []
-    variables = (os.environ.get(name, "unset") for name in ("DRAGOMAN_API_KEY", "DRAGOMAN_API_KEY_FILE"))
-    if not all(key.strip() for key in (*given, *variables)) or (file and not from_file):
+    if "DRAGOMAN_API_KEY" in os.environ:  # Typer would split it at its spaces.
+        given = [*given, os.environ["DRAGOMAN_API_KEY"]]
+    has_file = file or "DRAGOMAN_API_KEY_FILE" in os.environ
+    if not all(key.strip() for key in given) or (has_file and not from_file):
         raise SetupError("An API key is set but empty. Give it a value, or unset it to serve with no key.")
     return [*(key.strip() for key in given), *from_file]

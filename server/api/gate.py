@@ -45,7 +45,7 @@ class _Exchange:
     async def run(self, app: ASGIApp) -> None:
         service, started = self._service, time.monotonic()
         logs.request_id.set(self._id)
-        is_work = self._scope["method"] == "POST"
+        is_work = self._scope["method"] == "POST" or self._scope["path"].endswith("/v2/translate")
         service.in_flight += is_work
         try:
             if is_work and service.is_draining:
@@ -110,7 +110,11 @@ class _Exchange:
             message["headers"] = [*message["headers"], (b"x-request-id", self._id.encode())]
         else:
             self._is_answered = not message.get("more_body")
-        await self._send(message)
+        try:
+            async with asyncio.timeout(BODY_SECONDS):  # A caller that stops reading must not hold its place for ever.
+                await self._send(message)
+        except TimeoutError:
+            raise ClientDisconnect from None
 
     async def _fail(self, error: Exception) -> None:
         response = error_response(self._scope, error)

@@ -1,6 +1,7 @@
 """Other protocols' clients send parameters as JSON, a form or a query string, and with any method."""
 
 import json
+from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
@@ -24,12 +25,10 @@ async def read_parameters(request: Request, repeatable: Collection[str] = ()) ->
         form = await request.form(max_files=0, **limits)
     except (ValueError, TypeError, RecursionError, HTTPException):
         raise InvalidInputError("The body is not a JSON object or a form, or has too many fields.") from None
-    return {
-        name: values if name in repeatable and len(values) > 1 else values[-1]
-        for fields in (request.query_params, form)
-        for name in fields
-        for values in [fields.getlist(name)]
-    }
+    fields = defaultdict(list)
+    for name, value in (*request.query_params.multi_items(), *form.multi_items()):
+        fields[name].append(value)
+    return {name: values if name in repeatable and len(values) > 1 else values[-1] for name, values in fields.items()}
 
 
 def require(parameters: dict[str, Any], *names: str) -> None:

@@ -16,7 +16,7 @@ from dragoman.server.engine.queue import Caller, WorkQueue
 from dragoman.server.engine.runner import Backend
 from dragoman.server.engine.worker import Worker
 
-MAX_WORKERS = 32
+MAX_WORKERS = 16
 """Beyond this the GIL is the limit, and further cores join a pool that the workers share."""
 MIN_WINDOW = 4
 STALL_SECONDS = 120

@@ -15,6 +15,8 @@ from dragoman.server.engine.jobs import Job, Lane, Observer, Ticket, Translate
 
 LARGEST_SHARE = 0.85
 """No caller is charged more of the queue than this, so the largest request fits and leaves room for others."""
+MAX_PADDING = 4
+"""Attention pads a group's jobs to the longest, which may make it this many times as large."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,13 +91,15 @@ class WorkQueue:
     def take(self, lane: Lane, rows: int, tokens: int) -> list[Ticket]:
         """Jobs that fit in `rows`, from each caller in turn, until they make up `tokens`."""
         taken: list[Ticket] = []
+        longest, cells = 0, MAX_PADDING * tokens
         with self._changed:
             callers = self._waiting.get(lane, OrderedDict())
             while callers and tokens > 0:
                 caller, line = next(iter(callers.items()))
                 ticket, since = line[0]
                 if ticket.number in self._futures:
-                    if ticket.job.rows > rows:
+                    longest = max(longest, ticket.job.tokens)
+                    if ticket.job.rows > rows or (taken and longest * (len(taken) + 1) > cells):
                         break
                     taken.append(ticket)
                     rows, tokens = rows - ticket.job.rows, tokens - ticket.job.tokens

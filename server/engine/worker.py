@@ -9,7 +9,7 @@ from functools import partial
 
 from dragoman.errors import EngineError
 from dragoman.server.engine.batch import DecodeBatch, Results, run_pairs
-from dragoman.server.engine.jobs import Lane, Observer, Ticket, Translate
+from dragoman.server.engine.jobs import Lane, Observer, Score, Ticket, Translate
 from dragoman.server.engine.queue import WorkQueue
 from dragoman.server.engine.runner import Backend
 from dragoman.server.engine.scheduler import Scheduler
@@ -44,6 +44,8 @@ class Worker(threading.Thread):
                 if not any(batch.tickets for batch in self._batches.values()):
                     self.turn_started = None
                 self._queue.finish(results)
+        except Exception:
+            log.exception("A worker died")
         finally:
             self._queue.close(EngineError("The engine has stopped."))
 
@@ -69,7 +71,7 @@ class Worker(threading.Thread):
                 return batch.join(tickets)
             return batch.step(self._queue.abandoned(batch.tickets)) if batch.tickets else []
         except Exception:
-            return self._isolate(list(batch.tickets.values()), run_alone, batch.clear)
+            return self._isolate(backend, list(batch.tickets.values()), run_alone, batch.clear)
 
     def _force(self, lane: Lane) -> Results:
         backend = self._backends[lane.model]
@@ -77,10 +79,14 @@ class Worker(threading.Thread):
         try:
             return run_pairs(backend, tickets) if tickets else []
         except Exception:
-            return self._isolate(tickets, lambda ticket: run_pairs(backend, [ticket]))
+            return self._isolate(backend, tickets, lambda ticket: run_pairs(backend, [ticket]))
 
     def _isolate(
-        self, tickets: list[Ticket], run_alone: Callable[[Ticket], Results], reset: Callable[[], None] = lambda: None
+        self,
+        backend: Backend,
+        tickets: list[Ticket],
+        run_alone: Callable[[Ticket], Results],
+        reset: Callable[[], None] = lambda: None,
     ) -> Results:
         """After a batch has failed, runs its jobs one by one, so that only the one at fault fails."""
         results: Results = []
@@ -91,5 +97,6 @@ class Worker(threading.Thread):
             except Exception:
                 log.exception("A job failed")
                 results.append((ticket.number, EngineError("The model failed on this text.")))
+                run_pairs(backend, [Ticket(-1, Score([0], [0, 0]))])  # If even this fails, the device has.
         reset()
         return results

@@ -67,13 +67,12 @@ async def translate_sentence(
         return await _translate(text, spans, models[0], aligned)
 
     # Terms cross the third language as stand-ins: its words for them are not known.
-    hidden = [span._replace(readable="", is_term=False) if span.is_term else span for span in spans]
+    hidden = [span._replace(readable="") if span.is_term else span for span in spans]
     first = (await _translate(text, hidden, models[0], aligned))[0]
-    by_place = {span[:2]: span for span in spans}
     carried = [
-        Protected(*copy.target, first.text[slice(*copy.target)], is_number=span.is_number)
+        Protected(*copy.target, first.text[slice(*copy.target)], is_number=held[0].is_number)
         for copy in first.copies
-        if (span := by_place.get(copy.source))
+        if (held := sentences.spans_within(spans, copy.source))
     ]
     onward = combine([*carried, *find_patterns(first.text)], first.text)
     return [chain(first, second) for second in await _translate(first.text, onward, models[1], aligned)]

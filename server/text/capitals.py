@@ -11,7 +11,7 @@ from dragoman.server.text.spans import Protected
 from dragoman.tokenizer import WORD_START, Encoder, Span
 
 _RUN = regex.compile(r"\b\p{Lu}{2}[\p{Lu}'’]*\b(?:[ ,-]+\p{Lu}[\p{Lu}'’]*\b)*")
-_SMALL = regex.compile(r"\p{Ll}+")
+_SMALL = regex.compile(r"[\p{Ll}\p{Lo}]+")  # Or of a script that has no capitals.
 _CAPITAL_PAIR = regex.compile(r"\p{Lu}\p{Lu}")
 MAX_ACRONYM = 4
 

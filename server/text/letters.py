@@ -12,7 +12,7 @@ from dragoman.tokenizer import Encoder
 UNKNOWN = "\uffff"
 """Marks the unknown token in a model's output. It is not a character, so no vocabulary has it."""
 
-# The letters beyond ASCII in each language's alphabet, the commoner first. For others, the vocabulary's own letters serve.
+# The letters beyond ASCII in each language's alphabet, the commoner first. For others, the vocabulary serves.
 _ALPHABETS = {
     "ca": "óéàíèòúçïü",
     "cs": "íáěéřžčšýůúňťďó",

@@ -78,6 +78,7 @@ class Reader:
                 missing = [name for name in ("lang", "dir") if name not in attributes]
                 yield Edit(at, at, "".join(f' {name}="{wanted[name]}"' for name in missing))
                 yield from (Edit(*attributes[name].value, wanted[name]) for name in attributes if name in wanted)
+                return
 
     def _read_children(self, parent: Element, is_inline: bool, is_read: bool) -> None:
         own = "".join(self._source[slice(*child.span)] for child in parent.children if isinstance(child, Text))

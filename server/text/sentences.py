@@ -18,8 +18,9 @@ WORD = regex.compile(rf"[^\W{_UNSPACED}]+|\p{{RI}}{{2}}|(?=\S)\X")
 MAX_CHARACTERS = 1000
 """Longer sentences are cut before they are tokenized."""
 WINDOW = 20_000
-_CELL = re.compile(r"[^\s]+(?:[^\S\t\n\v\f\r\x1c-\x1e\x85\u2028\u2029]{1,2}[^\s]+)*")
-"""Line breaks, tabs and wide gaps end a sentence."""
+_LINE = re.compile(r"\S[^\n\v\f\r\x1c-\x1e\x85\u2028\u2029]*")
+_WIDE_GAP = re.compile(r"\s{3,}|\s?\t\s?")
+"""It ends a sentence, as a line break does."""
 _PICTURE = r"[\p{So}\p{Extended_Pictographic}\p{Emoji_Modifier}\ufe0f\u200d\u20e3\U000e0020-\U000e007f]"
 _LEAD = regex.compile(
     rf"(?:[{INVISIBLE}\p{{Cc}}•·‣]|{_PICTURE}|(?:[-–—*+>|=]++|\#++|\[[ xX]\]|\(?\d{{1,3}}[.)]|\(?[a-z]\))(?=\s))*+"
@@ -40,18 +41,24 @@ _BOUNDARIES = [
 
 
 def split(text: str, language: str | None) -> Iterator[tuple[Span, list[Protected]]]:
-    """The sentences that have something to translate, each with its protected spans counted from its own start.
+    """The sentences that have a letter, each with its protected spans counted from its own start.
 
     With no language, a line is one sentence.
     """
-    for cell in _CELL.finditer(text):
-        line, spans = cell[0], find_patterns(cell[0])
+    for offset, line, spans in _cells(text):
         cuts = [cut for cut in _sentence_starts(line, language) if not _is_inside(cut, spans)] if language else []
         for sentence in pairwise([0, *cuts, len(line)]):
             for start, end in _bounded(line, trim(line, sentence, spans), spans):
-                inner = spans_within(spans, (start, end))
-                if has_words(line[start:end], inner):
-                    yield (cell.start() + start, cell.start() + end), inner
+                if any(map(str.isalpha, line[start:end])):  # Even a protected word may be in the glossary.
+                    yield (offset + start, offset + end), spans_within(spans, (start, end))
+
+
+def _cells(text: str) -> Iterator[tuple[int, str, list[Protected]]]:
+    for line in _LINE.finditer(text):
+        spans = find_patterns(line[0])
+        gaps = (gap.span() for gap in _WIDE_GAP.finditer(line[0]) if not _is_inside(gap.start(), spans))
+        for (_, start), (end, _) in pairwise([(0, 0), *gaps, (len(line[0]), 0)]):
+            yield line.start() + start, line[0][start:end], spans_within(spans, (start, end))
 
 
 def _sentence_starts(line: str, language: str) -> Iterator[int]:

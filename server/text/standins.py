@@ -26,7 +26,7 @@ class Disguise(Enum):
 
 def disguises(span: Protected) -> Sequence[Disguise]:
     """In the order in which to try them."""
-    if span.is_term:
+    if span.is_term and span.readable:
         return Disguise.NONE, Disguise.READABLE, Disguise.CODE, Disguise.LONG_NUMBER
     if span.readable:
         return Disguise.READABLE, Disguise.NUMBER if span.readable.isdigit() else Disguise.CODE, Disguise.LONG_NUMBER
@@ -141,8 +141,11 @@ class Mask:
 def _find(stand_in: _StandIn, text: str, output: str) -> Iterator[Span]:
     expected = re.escape(stand_in.expected)
     if stand_in.span.is_term and stand_in.disguise in (Disguise.NONE, Disguise.READABLE):
-        pattern = rf"(?i)(?<![\p{{Cased}}\d]){expected}(?=\p{{Cased}}{{0,{MAX_ENDING}}}(?![\p{{Cased}}\d]))"
-        return (match.span() for match in regex.finditer(pattern, output))
+        term, edge = stand_in.expected, r"[\p{Cased}\d]"
+        endings = [0, MAX_ENDING] if len(term) > MAX_ENDING else [0]  # A short term begins too many other words.
+        patterns = (rf"(?<!{edge}){expected}(?=\p{{Cased}}{{0,{ending}}}(?!{edge}))" for ending in endings)
+        flags = 0 if term.isupper() else regex.IGNORECASE
+        return (match.span() for pattern in patterns for match in regex.finditer(pattern, output, flags))
     if stand_in.expected.isdigit():
         expected = rf"(?<!\d)(?<!\d[.,]){expected}(?![.,]?\d)"
     elif stand_in.disguise is Disguise.CODE:

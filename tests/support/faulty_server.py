@@ -5,7 +5,7 @@ import time
 from dragoman.cli import main
 from dragoman.server.engine import cpu, engine
 
-FAILS, DIES, HANGS = 41, 42, 43
+FAILS, DIES, HANGS, BREAKS_THE_DEVICE = 41, 42, 43, 44
 real_load = cpu.CpuRunner.load
 
 
@@ -15,6 +15,8 @@ def load(runner, sources, first_row):
         raise RuntimeError("The text was: secret")
     if DIES in lengths:
         raise SystemExit
+    if BREAKS_THE_DEVICE in lengths:
+        cpu.CpuBackend.session = None
     if HANGS in lengths:
         time.sleep(600)
     real_load(runner, sources, first_row)
