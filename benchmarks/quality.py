@@ -53,6 +53,16 @@ def precision(text: Path, reference: Path, target: str, count: int = 1000, beam:
 
 
 @app.command()
+def pruning(text: Path, reference: Path, target: str, count: int = 500, model: str = DEFAULT_MODEL):
+    """Beam 4 as it is served, against the same with no hypothesis dropped, which `alternatives` brings about."""
+    texts, references = sample(text, reference, count)
+    with Translator(model) as translator:
+        for label, alternatives in (("Pruned", 0), ("Whole", 3)):
+            found = translate(translator, texts, target, format="raw", alternatives=alternatives)
+            print(f"{label}: BLEU {bleu(texts_of(found), references):.2f}, score {mean(r['score'] for r in found):.4f}")
+
+
+@app.command()
 def reference(text: Path, translation: Path, count: int = 300, model: str = DEFAULT_MODEL):
     """fp32 against transformers, and whether /score prefers the right reference to the next line's."""
     import transformers

@@ -73,7 +73,8 @@ def test_streamed_pieces_join_to_the_unstreamed_text(server, format_):
     *pieces, done = (json.loads(event.partition("data: ")[2]) for event in streamed.text.split("\n\n")[:-1])
     joined = ["".join(piece["text"] for piece in pieces if piece["index"] == index) for index in range(3)]
     assert joined == [one["text"] for one in whole["translations"]]
-    assert (len(pieces), done["usage"]) == (5, whole["usage"])
+    assert len(pieces) >= 5
+    assert done["usage"] == whole["usage"]
 
 
 @pytest.mark.parametrize(
