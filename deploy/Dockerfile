@@ -14,7 +14,7 @@ RUN /opt/dragoman/bin/pip install '.[cuda]'
 
 # torch reads checkpoints that come only as pytorch_model.bin.
 FROM build-cpu AS build-export
-RUN /opt/dragoman/bin/pip install torch --index-url https://download.pytorch.org/whl/cpu
+RUN /opt/dragoman/bin/pip install torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
 
 FROM ${PYTHON} AS base
 RUN useradd --uid 10001 --create-home --home-dir /data dragoman
