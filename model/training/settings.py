@@ -15,6 +15,7 @@ class Recipe(BaseModel, frozen=True):
     learning_rate: float = Field(gt=0)
     """The peak, reached after `warm_up` of the run. From there it falls to 0 in a straight line."""
     warm_up: float = 0.04
+    optimizer: Literal["adam", "muon"] = "adam"
     dropout: float = Field(default=0.1, ge=0, lt=1)
     late_dropout: float | None = None
     """Dropout rises to this as a small corpus comes round again and again, so one recipe suits any length of run."""
@@ -49,13 +50,14 @@ MODELS: dict[Preset, ModelConfig] = {
 }
 RECIPES: dict[str, Recipe] = {
     "tiny": Recipe(
-        learning_rate=4e-3,
-        warm_up=0.1,
+        learning_rate=6e-3,
+        warm_up=0.05,
+        optimizer="muon",
         dropout=0.15,
         late_dropout=0.3,
-        weight_decay=0.05,
-        batch_tokens=1500,
-        steps=8000,
+        weight_decay=0.1,
+        batch_tokens=2500,
+        steps=5000,
     ),
     "base": Recipe(learning_rate=7e-4, batch_tokens=6250, accumulate=4, steps=100_000),
     "big": Recipe(learning_rate=5e-4, dropout=0.3, batch_tokens=3125, accumulate=8, steps=300_000),

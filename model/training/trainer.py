@@ -10,6 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from dragoman.model.network import Transformer
 from dragoman.model.training.corpus import Corpus, Ints
+from dragoman.model.training.muon import Muon
 from dragoman.model.training.objective import Objective
 from dragoman.model.training.settings import Recipe
 from dragoman.model.training.state import Weights
@@ -24,15 +25,13 @@ class Trainer:
         self._objective: nn.Module = Objective(network, prompt_length, recipe.label_smoothing)
         if team.size > 1:
             self._objective = DistributedDataParallel(self._objective, broadcast_buffers=False)
-        matrices, vectors = ([x for x in self._trained.values() if (x.ndim > 1) == flag] for flag in (True, False))
-        groups = [{"params": matrices, "weight_decay": recipe.weight_decay}, {"params": vectors, "weight_decay": 0}]
-        self._optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), eps=1e-9, fused=True)
+        self._optimizers = _optimizers(self._trained, recipe)
         self._low_precision = _low_precision(team.device, network) if mixed else None
         self._scaler = torch.amp.GradScaler(team.device.type, enabled=self._low_precision == torch.float16)
 
     def update(self, corpus: Corpus, batches: Sequence[Ints], progress: float) -> tuple[float, int]:
         """Learns from this process's share of the batches. Returns its loss a token, and the whole team's tokens."""
-        recipe, team = self._recipe, self._team
+        team = self._team
         targets = [corpus.targets.padded(batch) for batch in batches]
         counts = [int((target[:, self._prompt_length :] >= 0).sum()) for target in targets]
         share, surprise = range(team.rank, len(batches), team.size), torch.zeros((), device=team.device)
@@ -46,14 +45,19 @@ class Trainer:
                     loss, batch_surprise = self._objective(*pair)
                 self._scaler.scale(loss * team.size / sum(counts)).backward()  # DDP averages over processes.
             surprise += batch_surprise
-        for group in self._optimizer.param_groups:
-            group["lr"] = self.learning_rate(progress)
-        self._scaler.unscale_(self._optimizer)
-        nn.utils.clip_grad_norm_(self._trained.values(), recipe.clip_norm, foreach=True)
-        self._scaler.step(self._optimizer)
-        self._scaler.update()
-        self._optimizer.zero_grad()
+        self._descend(self.learning_rate(progress))
         return float(surprise) / sum(counts[team.rank :: team.size]), sum(counts)
+
+    def _descend(self, rate: float) -> None:
+        for optimizer in self._optimizers.values():
+            self._scaler.unscale_(optimizer)
+        nn.utils.clip_grad_norm_(self._trained.values(), self._recipe.clip_norm, foreach=True)
+        for optimizer in self._optimizers.values():
+            for group in optimizer.param_groups:
+                group["lr"] = rate
+            self._scaler.step(optimizer)
+            optimizer.zero_grad()
+        self._scaler.update()
 
     def learning_rate(self, progress: float) -> float:
         recipe = self._recipe
@@ -70,12 +74,29 @@ class Trainer:
         self.network.load_state_dict(weights, strict=False)
 
     def parts(self) -> dict[str, Any]:
-        return {"weights": self.weights(), "adam": self._optimizer.state_dict(), "scaler": self._scaler.state_dict()}
+        optimizers = {name: optimizer.state_dict() for name, optimizer in self._optimizers.items()}
+        return {"weights": self.weights(), "scaler": self._scaler.state_dict(), **optimizers}
 
     def restore(self, parts: dict[str, Any]) -> None:
         self.set_weights(parts["weights"])
-        self._optimizer.load_state_dict(parts["adam"])
         self._scaler.load_state_dict(parts["scaler"])
+        for name, optimizer in self._optimizers.items():
+            optimizer.load_state_dict(parts[name])
+
+
+def _optimizers(trained: Weights, recipe: Recipe) -> dict[str, torch.optim.Optimizer]:
+    """Adam takes all that Muon does not: embeddings, norms and biases."""
+    for_muon, matrices, vectors = [], [], []
+    for name, tensor in trained.items():
+        if tensor.ndim == 1:
+            vectors.append(tensor)
+        elif recipe.optimizer == "muon" and ".layers." in name:
+            for_muon.append(tensor)
+        else:
+            matrices.append(tensor)
+    groups = [{"params": matrices, "weight_decay": recipe.weight_decay}, {"params": vectors, "weight_decay": 0}]
+    adam = torch.optim.AdamW(groups, betas=(0.9, 0.98), eps=1e-9, fused=True)
+    return {"adam": adam, "muon": Muon(for_muon, recipe.weight_decay)} if for_muon else {"adam": adam}
 
 
 def _low_precision(device: torch.device, network: Transformer) -> torch.dtype | None:
