@@ -1,8 +1,8 @@
 """A cheaper output layer for decoding.
 
-A low-rank approximation picks a shortlist of tokens, which are then scored exactly. The approximate scores of the rest
-serve only to normalize. The vocabulary is dealt into groups and only each group's best token competes, which makes the
-shortlist and the normalizer cheap to find.
+A low-rank approximation picks a shortlist of tokens, which are then scored exactly. The vocabulary is dealt into groups
+and only each group's best token competes, which makes the shortlist cheap to find. The probability left to all other
+tokens is estimated from their approximate scores, and from the exact ones at the bottom of the shortlist.
 """
 
 from dataclasses import dataclass, replace
@@ -17,11 +17,11 @@ from dragoman.export.quantize import integer_product
 from dragoman.runtime import Array
 
 GROUP_SIZE = 8
-SHORTLIST = 48
+SHORTLIST = 64
 RANK_SHARES = (3 / 8, 1 / 2)
 """The ranks to try, as shares of the width. A higher one would save too little."""
 MIN_VOCABULARY = 8000
-DOUBT_BONUS = 3
+DOUBT_BONUS = 4
 """A token gets this many standard deviations of its approximation's error, so that doubtful ones are rescored."""
 STATE_RANGE = 10
 """Standard deviations of a projected state that fit in 8 bits."""
@@ -38,6 +38,8 @@ class Screen:
     projection: Array  # [width, rank]
     matrix: Array  # [rank, padded vocab]
     bias: Array  # [padded vocab]
+    tail_weight: float = 0
+    """The log of how many tokens each one at the bottom of the shortlist stands for."""
 
     @property
     def rank(self) -> int:
@@ -68,9 +70,11 @@ class Screen:
         if (exact_bias := output.bias(banned=True)).any():
             exact = op("Add", exact, op("Gather", layers.floats("screen.exact_bias", lambda: exact_bias), ids))
 
-        normalized = op("LogSoftmax", op("ScatterElements", peaks, chosen, exact, axis=1))
-        log_probs, order = graph.multi_op("TopK", 2, op("GatherElements", normalized, chosen, axis=1), ints(CANDIDATES))
-        return log_probs, op("GatherElements", ids, order, axis=1)
+        ranked, order = graph.multi_op("TopK", 2, exact, ints(SHORTLIST))
+        weighted = op("Add", ranked, np.float32(self.tail_weight) * (np.arange(SHORTLIST) >= CANDIDATES))
+        normalized = op("LogSoftmax", op("ScatterElements", peaks, chosen, weighted, axis=1))
+        places, order = (op("Slice", x, ints(0), ints(CANDIDATES), ints(1)) for x in (chosen, order))
+        return op("GatherElements", normalized, places, axis=1), op("GatherElements", ids, order, axis=1)
 
     def tuned(self, states: Array, logits: Array) -> "Screen | None":
         """This screen with the normalizer corrected, or None if it is too rough on these states."""
@@ -80,14 +84,17 @@ class Screen:
         ids = np.take_along_axis(rough, chosen[:, None], axis=2).argmax(axis=1) * peaks.shape[1] + chosen
         miss_rate = 1 - (ids == logits.argmax(axis=1)[:, None]).any(axis=1).mean()
 
-        normalizers = _log_sum_exp(logits)
-        shortlisted = _log_sum_exp(np.take_along_axis(logits, ids, axis=1))
+        ranked = -np.sort(-np.take_along_axis(logits, ids, axis=1))
         np.put_along_axis(peaks, chosen, HIDDEN, axis=1)
-        shifts = np.linspace(-20, 5, 251, dtype=np.float32)
-        errors = np.abs(np.logaddexp(shortlisted, _log_sum_exp(peaks) + shifts[:, None]) - normalizers).mean(axis=1)
+        top, bottom, rest = map(_log_sum_exp, (ranked[:, :CANDIDATES], ranked[:, CANDIDATES:], peaks))
+        weights, shifts = np.linspace(0, 4, 21, dtype="f"), np.linspace(-20, 5, 251, dtype="f")
+        # [weights, shifts, states]
+        estimates = np.logaddexp(np.logaddexp(top, bottom + weights[:, None, None]), rest + shifts[:, None])
+        errors = np.abs(estimates - _log_sum_exp(logits)).mean(axis=2)
         if miss_rate > MAX_MISS_RATE or errors.min() > MAX_SCORE_ERROR:
             return None
-        return replace(self, bias=self.bias + shifts[errors.argmin()])
+        weight, shift = np.unravel_index(errors.argmin(), errors.shape)
+        return replace(self, bias=self.bias + shifts[shift], tail_weight=float(weights[weight]))
 
 
 def fit_screen(output: OutputLayer, states: Array, held_out: Array) -> Screen | None:

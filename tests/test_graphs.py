@@ -92,6 +92,23 @@ def test_int8_is_close_and_does_not_depend_on_the_batch(checkpoint, tmp_path):
     assert np.mean(errors) < 0.1
 
 
+def test_a_screened_step_scores_as_the_whole_output_layer_does(translator):
+    (bundle,) = translator.bundles.values()
+    backend, tokenizer = CpuBackend(bundle, 1, 1, lambda: True), bundle.tokenizer
+    prompt, end_id = tokenizer.prompt("en", "de"), tokenizer.vocabulary.end_id
+    jobs = [  # The model is unsure of nonsense, so much of the probability lies outside the shortlist.
+        Translate([*prompt.encoder, *tokenizer.source.encode(text), end_id], prompt.decoder, 30)
+        for text in models.made_up_sentences(40)
+    ]
+    found = [hypotheses[0] for hypotheses in decode(backend, jobs)]
+    pairs = [Score(job.source, [*job.prompt, *one.tokens]) for job, one in zip(jobs, found, strict=True)]
+    whole = score(backend, pairs)
+    gaps = np.abs([one.log_prob / len(one.tokens) - wanted.mean() for one, wanted in zip(found, whole, strict=True)])
+    assert bundle.manifest.screening_rank
+    assert gaps.mean() < 0.02
+    assert np.quantile(gaps, 0.9) < 0.05
+
+
 def test_int8_products_cannot_saturate_without_vnni(tmp_path):
     matrix = np.random.default_rng(0).uniform(0.9, 1, (64, 16)).astype(np.float32) * np.resize([1, -1], 16)
     weights, scales = quantize_columns(matrix)
