@@ -45,7 +45,7 @@ class IdleRunner:
 
 def host_work(bundle, beam_size):
     runner, queue = IdleRunner(bundle.tokenizer.vocabulary.end_id), WorkQueue(np.inf, Observer())
-    backend = SimpleNamespace(bundle=bundle, group_tokens=2048, runner=lambda: runner)
+    backend = SimpleNamespace(bundle=bundle, rows=runner.rows, group_tokens=2048, runner=lambda: runner)
     job, caller = Translate([5] * 30, (0,), 100, beam_size), Caller(0)
     futures = [queue.submit(caller, Lane("model", Translate, False), job) for _ in range(12_000 // beam_size)]
     Worker(queue, {"model": backend}, Observer()).start()

@@ -18,19 +18,19 @@ class DecodeBatch:
     """Sentences join between steps and leave when they are done."""
 
     def __init__(self, backend: Backend, runner: Runner, on_step: Callable[[int], None]) -> None:
-        self._bundle, self._runner, self._on_step = backend.bundle, runner, on_step
+        self._backend, self._runner, self._on_step = backend, runner, on_step
         self.clear()
 
     def clear(self) -> None:
         self.tickets: dict[int, Ticket] = {}
-        end_id = self._bundle.tokenizer.vocabulary.end_id
-        self._search = Search(self._runner.rows, self._bundle.manifest.cache.capacity, end_id)
+        bundle = self._backend.bundle
+        self._search = Search(self._runner.rows, bundle.manifest.cache.capacity, bundle.tokenizer.vocabulary.end_id)
 
     @property
     def free_rows(self) -> int:
         """None until a few are free, since the encoder is more efficient on several sentences."""
-        free = self._search.free_rows
-        return free if free >= self._runner.rows // 16 else 0
+        free = min(self._search.free_rows, self._backend.rows - self._search.size)
+        return free if free >= self._backend.rows // 16 else 0
 
     def join(self, tickets: list[Ticket]) -> Results:
         self.tickets |= {ticket.number: ticket for ticket in tickets}

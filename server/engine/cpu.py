@@ -64,7 +64,8 @@ class CpuBackend:
 
 
 class CpuRunner:
-    rows = ROWS
+    rows = 2 * ROWS
+    """Pruning leaves a beam about half of the rows that it reserves."""
 
     def __init__(self, backend: CpuBackend) -> None:
         self._backend, manifest = backend, backend.bundle.manifest
