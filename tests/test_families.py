@@ -9,6 +9,7 @@ import torch
 import transformers
 
 from dragoman import Translator
+from dragoman.bundle import WEIGHTS
 from dragoman.errors import SetupError
 from dragoman.model import hub
 from dragoman.model.families import load_checkpoint
@@ -122,3 +123,22 @@ def test_real_configs_and_tokenizers_with_seeded_weights(pytestconfig, tmp_path,
         assert source_ids(folder, text, source, target) == theirs(text).input_ids
     with Translator(folder, device="cpu", cache_dir=tmp_path / "cache") as translator:
         assert translator.score("Bonjour.", "Hello.", target, source=source)["scores"][0]["score"] < 0
+
+
+def test_a_sharded_checkpoint_gives_a_bundle_over_2_gb(pytestconfig, tmp_path):
+    if not (checkpoints := pytestconfig.getoption("checkpoints")):
+        pytest.skip("needs --checkpoints")
+    folder = shutil.copytree(Path(checkpoints) / "m2m100_418M", tmp_path / "model", copy_function=shutil.copyfile)
+    network = models.seeded(
+        transformers.AutoModelForSeq2SeqLM.from_config, transformers.AutoConfig.from_pretrained(folder)
+    )
+    network.save_pretrained(folder, max_shard_size="700MB")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, src_lang="en", tgt_lang="de")
+    inputs = tokenizer("Good morning.", text_target="Guten Morgen.", return_tensors="pt")
+    with torch.no_grad():
+        log_probs = network.eval()(**inputs).logits[0].log_softmax(-1).gather(1, inputs.labels.T)
+    with Translator(folder, device="cpu", precision="fp32", cache_dir=tmp_path / "cache") as translator:
+        (bundle,) = translator.bundles.values()
+        (found,) = translator.score("Good morning.", "Guten Morgen.", "de", source="en")["scores"]
+    assert (bundle.folder / WEIGHTS).stat().st_size > 2**31
+    assert found["log_prob"] == pytest.approx(log_probs[1:].sum().item(), abs=0.01)  # The language's token is forced.

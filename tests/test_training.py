@@ -18,6 +18,7 @@ from dragoman.model.families import load_checkpoint
 from dragoman.model.families.source import BART_RENAMES
 from dragoman.model.network import Transformer
 from dragoman.model.training.corpus import PADDING, Corpus, read_pairs
+from dragoman.model.training.muon import Muon
 from dragoman.model.training.objective import Objective
 from dragoman.model.training.state import STATE
 from tests.support import models
@@ -139,6 +140,21 @@ def test_the_loss_and_its_gradients_are_pytorchs_own(marian):
     )
     ours, theirs = ((loss, torch.autograd.grad(loss, list(network.parameters()))) for loss in losses)
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-3)
+
+
+def test_muon_moves_as_pytorchs_own():
+    random = torch.Generator().manual_seed(0)
+    start = [torch.randn(shape, generator=random) / 10 for shape in [(16, 32), (16, 32), (32, 16)]]
+    ours, theirs = ([matrix.clone() for matrix in start] for _ in range(2))
+    optimizers = Muon(ours, 0.5), torch.optim.Muon(theirs, 0.1, 0.5, adjust_lr_fn="match_rms_adamw")
+    for group in optimizers[0].param_groups:
+        group["lr"] = 0.1
+    for _ in range(3):
+        for one, other in zip(ours, theirs, strict=True):
+            one.grad = other.grad = torch.randn(one.shape, generator=random)
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close(ours, theirs, atol=0.004, rtol=0)  # Theirs is in bf16. Weights move by about 0.05.
 
 
 def test_files_as_people_save_them_give_the_same_pairs(tmp_path):

@@ -1,6 +1,6 @@
 """One update of the weights."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -84,7 +84,7 @@ class Trainer:
             optimizer.load_state_dict(parts[name])
 
 
-def _optimizers(trained: Weights, recipe: Recipe) -> dict[str, torch.optim.Optimizer]:
+def _optimizers(trained: Mapping[str, nn.Parameter], recipe: Recipe) -> dict[str, torch.optim.Optimizer]:
     """Adam takes all that Muon does not: embeddings, norms and biases."""
     for_muon, matrices, vectors = [], [], []
     for name, tensor in trained.items():
