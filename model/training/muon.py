@@ -1,6 +1,6 @@
 """Muon (Jordan et al. 2024): momentum whose update is made orthogonal, so that rare directions learn as fast as any.
 
-PyTorch's own works in bf16 on one matrix at a time, which on most CPUs takes longer than the rest of a step.
+PyTorch's own takes one matrix at a time, and works in bf16, which most CPUs only emulate.
 """
 
 from collections import defaultdict
