@@ -65,16 +65,15 @@ def test_score(server):
     assert (long["score"], long["warnings"][0]["code"]) == (None, "too_long")
 
 
-@pytest.mark.parametrize("format_", ["text", "html"])
-def test_streamed_pieces_join_to_the_unstreamed_text(server, format_):
+@pytest.mark.parametrize(("format_", "count"), [("text", 6), ("html", 5)])
+def test_streamed_pieces_join_to_the_unstreamed_text(server, format_, count):
     body = {"text": [" <p>One dog. <b>Two cats.</b></p>\r\n\nThe end \n", "", "42"], "target": "de", "format": format_}
     whole, streamed = server.post("/translate", **body).json(), server.post("/translate", **body, stream=True)
     assert streamed.headers["content-type"].startswith("text/event-stream")
     *pieces, done = (json.loads(event.partition("data: ")[2]) for event in streamed.text.split("\n\n")[:-1])
     joined = ["".join(piece["text"] for piece in pieces if piece["index"] == index) for index in range(3)]
     assert joined == [one["text"] for one in whole["translations"]]
-    assert len(pieces) >= 5
-    assert done["usage"] == whole["usage"]
+    assert (len(pieces), done["usage"]) == (count, whole["usage"])
 
 
 @pytest.mark.parametrize(
