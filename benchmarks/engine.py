@@ -1,5 +1,6 @@
 """Where the engine's time goes: the host's work in a step, the share that holds the GIL, and the arithmetic's limit."""
 
+import asyncio
 import itertools
 import tempfile
 import time
@@ -47,9 +48,13 @@ def host_work(bundle, beam_size):
     runner, queue = IdleRunner(bundle.tokenizer.vocabulary.end_id), WorkQueue(np.inf, Observer())
     backend = SimpleNamespace(bundle=bundle, rows=runner.rows, group_tokens=2048, runner=lambda: runner)
     job, caller = Translate([5] * 30, (0,), 100, beam_size), Caller(0)
-    futures = [queue.submit(caller, Lane("model", Translate, False), job) for _ in range(12_000 // beam_size)]
-    Worker(queue, {"model": backend}, Observer()).start()
-    futures[-1].result()
+
+    async def run():
+        futures = [queue.submit(caller, Lane("model", Translate, False), job) for _ in range(12_000 // beam_size)]
+        Worker(queue, {"model": backend}, Observer()).start()
+        await futures[-1]
+
+    asyncio.run(run())
     times, rows = np.array(runner.times[20:-100]).T
     print(f"Host work at beam {beam_size}: {1000 * np.diff(times).mean():.2f} ms a step of {rows.mean():.0f} rows")
 

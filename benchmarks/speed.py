@@ -35,7 +35,8 @@ class Side(NamedTuple):
 
 class Work(NamedTuple):
     label: str
-    sentences: int
+    sentences: tuple
+    """In a round, on the CPU and on a GPU."""
     measure: object
     """From a side and pairs of sentences to a figure."""
     batch_sizes: tuple
@@ -71,12 +72,12 @@ def score(side, pairs):
 
 
 WORKS = {
-    "greedy": Work("One request, greedy", 400, partial(bulk, beam_size=1), (16, 32, 64)),
-    "beam": Work("One request, beam 4", 200, partial(bulk, beam_size=4), (8, 16, 32)),
-    "clients": Work("32 clients, greedy", 320, partial(crowd, clients=32), (8, 32)),
-    "lone": Work("One client, greedy", 50, partial(crowd, clients=1), (1,)),
-    "latency": Work("95th percentile at 70% load", 200, tail_latency, (32,), "ms"),
-    "score": Work("/score", 400, score, (8, 16, 32)),
+    "greedy": Work("One request, greedy", (400, 4000), partial(bulk, beam_size=1), (16, 32, 64)),
+    "beam": Work("One request, beam 4", (200, 2000), partial(bulk, beam_size=4), (8, 16, 32)),
+    "clients": Work("32 clients, greedy", (320, 640), partial(crowd, clients=32), (8, 32)),
+    "lone": Work("One client, greedy", (50, 20), partial(crowd, clients=1), (1,)),
+    "latency": Work("95th percentile at 70% load", (200, 400), tail_latency, (32,), "ms"),
+    "score": Work("/score", (400, 4000), score, (8, 16, 32)),
 }
 
 
@@ -110,14 +111,16 @@ def main(
             print(f"{_describe_cpu()}, {device}. First start, with export: {first.seconds_to_start:.1f} s")
         ours = Side("dragoman", stack.enter_context(Server(*arguments)), options)
         print(f"Start with a cached bundle: {ours.server.seconds_to_start:.1f} s")
-        _compare(ours, peers, itertools.cycle(pairs), only.split(","), rounds, scale, 1 if device == "cpu" else 16)
+        _compare(ours, peers, itertools.cycle(pairs), only.split(","), rounds, scale, device != "cpu")
         if is_random:
             print(f"Each sentence is {FORCED_LENGTH} target tokens.")
         if "transformers" in only:
-            _time_transformers(folder, [text for text, _ in pairs[: int(64 * scale)]], device, is_random)
+            count = int((64 if device == "cpu" else 4096) * scale)
+            texts = [text for text, _ in itertools.islice(itertools.cycle(pairs), count)]
+            _time_transformers(folder, texts, device, is_random)
 
 
-def _compare(ours, peers, pairs, names, rounds, scale, batch_scale):
+def _compare(ours, peers, pairs, names, rounds, scale, on_gpu):
     def draw(count):
         return list(itertools.islice(pairs, max(int(count * scale), 4)))
 
@@ -126,14 +129,14 @@ def _compare(ours, peers, pairs, names, rounds, scale, batch_scale):
     for name in (name for name in WORKS if name in names or (name == "clients" and "latency" in names)):
         work = WORKS[name]
         measure = partial(work.measure, rate=0.7 * sustained) if name == "latency" else work.measure
-        settings = itertools.product(peers, (size * batch_scale for size in work.batch_sizes))
+        settings = itertools.product(peers, (size * (16 if on_gpu else 1) for size in work.batch_sizes))
         sides = [Side(f"{peer.layout}, batch {size}", peer, {"batch_size": size}) for peer, size in settings]
-        trial = draw(work.sentences // 3)
+        trial = draw(work.sentences[on_gpu] // 3)
         measure(ours, trial)  # The peer's trials warm it up too.
         finalists = sorted(sides, key=lambda side: work.merit(measure(side, trial)))[-2:]  # A trial is noisy.
         results = []
         for number in range(rounds):
-            sample = draw(work.sentences)
+            sample = draw(work.sentences[on_gpu])
             results.append({side.name: measure(side, sample) for side in (ours, *finalists)[:: (-1) ** number]})
         peer = max(finalists, key=lambda side: median(work.merit(found[side.name]) for found in results))
         figures = [(found[ours.name], found[peer.name]) for found in results]
@@ -167,16 +170,26 @@ def _that_fit(pairs, folder):
 
 
 def _time_transformers(folder, texts, device, is_random):
+    import torch
     import transformers
 
+    torch.backends.cuda.enable_cudnn_sdp(False)  # It would compile a plan for each new shape.
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    network = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder).to(device)
-    prefix = PREFIX * (json.loads((folder / "config.json").read_text())["model_type"] == "t5")
-    texts, size, started = sorted(texts, key=len), 32 if device == "cpu" else 256, time.perf_counter()
+    is_t5 = json.loads((folder / "config.json").read_text())["model_type"] == "t5"
+    dtype, size = ("float32", 32) if device == "cpu" else ("bfloat16" if is_t5 else "float16", 1024)
+    network = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder, dtype=dtype).to(device)
+
+    def translate(some):
+        batch = tokenizer([PREFIX * is_t5 + text for text in some], padding=True, return_tensors="pt").to(device)
+        limit = FORCED_LENGTH - 1 if is_random else 256
+        tokenizer.batch_decode(network.generate(**batch, num_beams=1, max_new_tokens=limit))
+
+    texts = sorted(texts, key=len)
+    translate(texts[:size])  # To warm up.
+    started = time.perf_counter()
     for first in range(0, len(texts), size):
-        batch = tokenizer([prefix + text for text in texts[first : first + size]], padding=True, return_tensors="pt")
-        network.generate(**batch.to(device), num_beams=1, max_new_tokens=FORCED_LENGTH - 1 if is_random else 256)
-    print(f"transformers `generate`, fp32, greedy: {len(texts) / (time.perf_counter() - started):.1f} sentences/s")
+        translate(texts[first : first + size])
+    print(f"transformers `generate`, {dtype}, greedy: {len(texts) / (time.perf_counter() - started):.1f} sentences/s")
 
 
 def _describe_cpu():

@@ -1,7 +1,9 @@
 """Errors that a user can act on. Each message names the cause and, where there is one, the cure."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class DragomanError(Exception):
@@ -12,13 +14,16 @@ class DragomanError(Exception):
     """The index of the text at fault, if it is one text's."""
 
 
-@contextmanager
-def about_item(index: int) -> Iterator[None]:
+def map_items(read: Callable[[str], T], texts: Iterable[str]) -> list[T]:
+    """An error learns the index of the text that raised it."""
+    results = []
     try:
-        yield
+        for text in texts:
+            results.append(read(text))
     except DragomanError as error:
-        error.item = index
+        error.item = len(results)
         raise
+    return results
 
 
 class SetupError(DragomanError):

@@ -28,6 +28,7 @@ def session_options(threads: int) -> SessionOptions:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_mem_pattern = False  # It would keep a plan for every shape, for ever.
     options.log_severity_level = 4  # Failures reach us as exceptions.
+    onnxruntime.set_default_logger_severity(4)  # The CUDA provider logs here, in colour, among our JSON lines.
     options.add_session_config_entry("session.intra_op.spin_duration_us", "500")
     return options
 
@@ -55,10 +56,14 @@ def share(arrays: Mapping[str, Array]) -> dict[str, OrtValue]:
     return {name: OrtValue.ortvalue_from_numpy(array) for name, array in arrays.items()}
 
 
-def pack(side: str, sequences: Sequence[Sequence[int]]) -> dict[str, Array]:
-    """The inputs for whole sequences: linear layers see their tokens end to end, and attention sees a padded grid."""
+def pack(side: str, sequences: Sequence[Sequence[int]], multiple: int = 1) -> dict[str, Array]:
+    """The inputs for whole sequences: linear layers see their tokens end to end, and attention sees a padded grid.
+
+    The grid's width is a multiple of `multiple`.
+    """
     lengths = np.array([len(sequence) for sequence in sequences])
-    columns = np.arange(max(lengths.max(), 2))  # A single column takes another kernel, which rounds differently.
+    width = max(lengths.max(), 2)  # A single column takes another kernel, which rounds differently.
+    columns = np.arange(width + -width % multiple)
     filled = columns < lengths[:, None]  # [sequences, columns]
     return {
         f"{side}_tokens": np.fromiter(chain.from_iterable(sequences), np.int64),  # [tokens]
@@ -75,8 +80,8 @@ def run(session: InferenceSession, feed: Mapping[str, Array]) -> list[Array]:
     return session.run(None, {node.name: feed[node.name] for node in session.get_inputs()})
 
 
-def pack_pairs(pairs: Sequence[tuple[Sequence[int], Sequence[int]]]) -> dict[str, Array]:
+def pack_pairs(pairs: Sequence[tuple[Sequence[int], Sequence[int]]], multiple: int = 1) -> dict[str, Array]:
     """The inputs for teacher forcing. A target runs from the start token to the end token."""
     labels = np.fromiter(chain.from_iterable(target[1:] for _, target in pairs), np.int64)
     sources, targets = [source for source, _ in pairs], [target[:-1] for _, target in pairs]
-    return pack("source", sources) | pack("target", targets) | {"labels": labels}
+    return pack("source", sources, multiple) | pack("target", targets, multiple) | {"labels": labels}

@@ -1,4 +1,4 @@
-"""Attention over the decoder's caches: the one place where the graphs for the CPU and for CUDA differ."""
+"""Attention over the decoder's caches: the main difference between the graphs for the CPU and for CUDA."""
 
 from abc import ABC, abstractmethod
 

@@ -79,15 +79,16 @@ class GraphWriter:
         """Copies cells within a GPU's pool of caches, in every plane. It sees only bytes, so it suits any precision."""
         graph = Graph("copy", self.weights)
         pool, cells = graph.input("pool", np.int64, [None, None]), graph.input("cells", np.int64, [2, None, 1])
-        origins, destinations = graph.split(
-            graph.op("Add", cells, graph.input("strides", np.int64, [2, 1, None])), 2, 0
-        )
+        strides = graph.input("strides", np.int64, [2, 1, None])
+        # The cells lie in the host's memory, so they are split first, which reads them only once.
+        sides = zip(graph.split(cells, 2, 0), graph.split(strides, 2, 0), strict=True)
+        origins, destinations = (graph.op("Add", *side) for side in sides)
         copied = graph.op("Gather", pool, graph.reshape(origins, -1))
         graph.output(f"pool{IN_PLACE}copied", graph.op("ScatterND", pool, graph.reshape(destinations, -1, 1), copied))
         graph.save()
 
     def _start(self, name: str) -> Layers:
-        return Layers(Graph(name, self.weights), self.checkpoint, self.precision)
+        return Layers(Graph(name, self.weights), self.checkpoint, self.device, self.precision)
 
     def _read_pairs(self, layers: Layers, with_weights: bool) -> tuple[Sequences, Value]:
         sources, targets = Sequences(layers, "source"), Sequences(layers, "target")

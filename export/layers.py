@@ -9,7 +9,7 @@ from functools import partial
 import ml_dtypes
 import numpy as np
 
-from dragoman.bundle import Precision
+from dragoman.bundle import Device, Precision
 from dragoman.export.graph import Graph, Value
 from dragoman.export.quantize import int8_product
 from dragoman.model import positions
@@ -23,27 +23,38 @@ HIDDEN = -1e4
 
 Attend = Callable[[int, Value], Value]
 """From a layer's number and its projections (query, key and value side by side, or the query alone) to mixed values."""
+_Change = tuple[Value, Value | None]
+"""A product, and the bias that is still to be added to it."""
+_QKV = ("query", "key", "value")
 
 
 class Layers:
-    def __init__(self, graph: Graph, checkpoint: Checkpoint, precision: Precision) -> None:
+    def __init__(self, graph: Graph, checkpoint: Checkpoint, device: Device, precision: Precision) -> None:
         self.graph, self.checkpoint, self.config = graph, checkpoint, checkpoint.config
-        self.int8, self.dtype = precision == "int8", FLOAT_TYPES[precision]
+        self.device, self.int8, self.dtype = device, precision == "int8", FLOAT_TYPES[precision]
         self.linear_inputs: dict[tuple[str, ...], Value] = {}
         """What each product reads, by the names of its layers."""
 
     def stack(
         self, side: Side, tokens: Value, places: Value, attend: Attend, attend_to_source: Attend | None = None
     ) -> Value:
-        states = self._embed(side, tokens, places)
+        sublayers: dict[str, Callable[[str, Value], _Change]] = {}
         for layer in range(self.config.layers(side)):
-            sublayers = {"self_attention": partial(self._attention, partial(attend, layer), ("query", "key", "value"))}
+            name = f"{side}.layers.{layer}"
+            sublayers[f"{name}.self_attention"] = partial(self._attention, partial(attend, layer), _QKV)
             if attend_to_source:
-                sublayers["cross_attention"] = partial(self._attention, partial(attend_to_source, layer), ("query",))
-            sublayers["feed_forward"] = partial(self._feed_forward)
-            for name, sublayer in sublayers.items():
-                states = self._residual(f"{side}.layers.{layer}.{name}", sublayer, states)
-        return self._norm(f"{side}.norm", states) if self.config.norm_first else states
+                reads_source = partial(self._attention, partial(attend_to_source, layer), _QKV[:1])
+                sublayers[f"{name}.cross_attention"] = reads_source
+            sublayers[f"{name}.feed_forward"] = self._feed_forward
+
+        # Wherever the norm stands, one follows each residual sum: the sublayer's own, or the next one's.
+        states = x = self._embed(side, tokens, places)
+        norms = [f"{name}_norm" for name in sublayers]
+        if self.config.norm_first:
+            x, norms = self._norm(norms[0], states), [*norms[1:], f"{side}.norm"]
+        for (name, sublayer), norm in zip(sublayers.items(), norms, strict=True):
+            states, x = self._add_and_norm(norm, states, *sublayer(name, x))
+        return x
 
     def memory(self, encoded: Value, layers: range) -> Value:
         """The keys and values that these decoder layers read from the source, side by side."""
@@ -58,17 +69,9 @@ class Layers:
             bias = bias + self.checkpoint.weight(f"{side}.relative_bias.weight").T[:, buckets]
         return bias
 
-    def linear(self, x: Value, *names: str, rectify: bool = False) -> Value:
+    def linear(self, x: Value, *names: str) -> Value:
         """One product for all the named layers, whose outputs come side by side."""
-
-        def joined(kind: str) -> Array:
-            return np.concatenate([self.checkpoint.weight(f"{name}.{kind}") for name in names]).T
-
-        label, self.linear_inputs[names] = "+".join(names), x
-        y = self.product(x, label, partial(joined, "weight"), rectify)
-        return (
-            self.graph.op("Add", y, self.floats(f"{label}.bias", partial(joined, "bias"))) if self.config.biases else y
-        )
+        return self._add_bias(*self._weigh(x, *names))
 
     def product(self, x: Value, name: str, matrix: Callable[[], Array], rectify: bool = False) -> Value:
         if self.int8:
@@ -97,28 +100,49 @@ class Layers:
             return op("Add", states, op("Gather", self.floats(f"{side}.positions.weight"), places))
         return states
 
-    def _residual(self, name: str, sublayer: Callable[[str, Value], Value], states: Value) -> Value:
-        if self.config.norm_first:
-            return self.graph.op("Add", sublayer(name, self._norm(f"{name}_norm", states)), states)
-        return self._norm(f"{name}_norm", self.graph.op("Add", sublayer(name, states), states))
+    def _weigh(self, x: Value, *names: str, rectify: bool = False) -> _Change:
+        def joined(kind: str) -> Array:
+            return np.concatenate([self.checkpoint.weight(f"{name}.{kind}") for name in names]).T
+
+        label, self.linear_inputs[names] = "+".join(names), x
+        y = self.product(x, label, partial(joined, "weight"), rectify)
+        return y, self.floats(f"{label}.bias", partial(joined, "bias")) if self.config.biases else None
+
+    def _add_bias(self, y: Value, bias: Value | None) -> Value:
+        return self.graph.op("Add", y, bias) if bias else y
+
+    def _add_and_norm(self, name: str, states: Value, y: Value, bias: Value | None) -> tuple[Value, Value]:
+        """The new states, and the next sublayer's input."""
+        graph, config = self.graph, self.config
+        if self.device == "cuda":  # A launch costs more than its arithmetic, and this is one for three.
+            kind = "SkipSimplifiedLayerNormalization" if config.norm == "rms" else "SkipLayerNormalization"
+            operands = (y, states, *self._norm_weights(name), bias)
+            x, *unused, total = graph.multi_op(f"com.microsoft.{kind}", 4, *operands, epsilon=config.norm_epsilon)
+            graph.omit(*unused, *([] if config.norm_first else [total]))
+        else:
+            total = graph.op("Add", self._add_bias(y, bias), states)
+            x = self._norm(name, total)
+        return total if config.norm_first else x, x
 
     def _norm(self, name: str, x: Value) -> Value:
-        weight, epsilon = self.floats(f"{name}.weight"), self.config.norm_epsilon
-        if self.config.norm == "rms":
-            return self.graph.op("RMSNormalization", x, weight, epsilon=epsilon)
-        return self.graph.op("LayerNormalization", x, weight, self.floats(f"{name}.bias"), epsilon=epsilon)
+        kind = "RMSNormalization" if self.config.norm == "rms" else "LayerNormalization"
+        return self.graph.op(kind, x, *self._norm_weights(name), epsilon=self.config.norm_epsilon)
 
-    def _attention(self, attend: Callable[[Value], Value], parts: tuple[str, ...], name: str, x: Value) -> Value:
-        return self.linear(attend(self.linear(x, *(f"{name}.{part}" for part in parts))), f"{name}.out")
+    def _norm_weights(self, name: str) -> list[Value]:
+        parts = ("weight",) if self.config.norm == "rms" else ("weight", "bias")
+        return [self.floats(f"{name}.{part}") for part in parts]
 
-    def _feed_forward(self, name: str, x: Value) -> Value:
+    def _attention(self, attend: Callable[[Value], Value], parts: tuple[str, ...], name: str, x: Value) -> _Change:
+        return self._weigh(attend(self.linear(x, *(f"{name}.{part}" for part in parts))), f"{name}.out")
+
+    def _feed_forward(self, name: str, x: Value) -> _Change:
         if self.config.gated:
             gate, up = self.graph.split(self.linear(x, f"{name}.gate", f"{name}.up"), 2)
-            return self.linear(self.graph.op("Mul", self._activate(gate), up), f"{name}.down")
+            return self._weigh(self.graph.op("Mul", self._activate(gate), up), f"{name}.down")
         hidden = self.linear(x, f"{name}.up")
         if self.config.activation == "relu":
-            return self.linear(hidden, f"{name}.down", rectify=True)
-        return self.linear(self._activate(hidden), f"{name}.down")
+            return self._weigh(hidden, f"{name}.down", rectify=True)
+        return self._weigh(self._activate(hidden), f"{name}.down")
 
     def _activate(self, x: Value) -> Value:
         match self.config.activation:

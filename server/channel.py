@@ -1,6 +1,6 @@
 """One request's way to one model: text in, jobs to the engine, text out."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from dragoman.bundle import CANDIDATES, Bundle
 from dragoman.errors import TooLargeError
@@ -25,12 +25,20 @@ class Channel:
         self.tokenizer, self.capacity = bundle.tokenizer, bundle.manifest.cache.capacity
         self.prompt, self.leg = self.tokenizer.prompt(leg.source, leg.target), leg
         self._engine, self._caller, self._is_urgent = engine, caller, is_urgent
+        self._measured: dict[str, list[int]] = {}
 
     def encode(self, text: str) -> list[int]:
+        if measured := self._measured.pop(text, None):
+            return measured
         return [*self.prompt.encoder, *self.tokenizer.source.encode(text), self.tokenizer.vocabulary.end_id]
 
+    def measure(self, text: str) -> int:
+        """Its number of tokens. They are kept, since it is usually translated next."""
+        self._measured[text] = ids = self.encode(text)
+        return len(ids)
+
     def require_fit(self, text: str) -> None:
-        if (length := len(self.encode(text))) > self.capacity:
+        if (length := self.measure(text)) > self.capacity:
             raise TooLargeError(
                 f"The text has {length} tokens, and `raw` takes {self.capacity}. Use the `text` format."
             )
@@ -80,7 +88,6 @@ class SentenceModel:
     channel: Channel
     request: TranslateRequest
     alternatives: int
-    _encoded: tuple[str, list[int]] = field(default=("", []), init=False)
 
     def __post_init__(self) -> None:
         self.tokenizer, self.target_language = self.channel.tokenizer, self.channel.leg.target.partition("-")[0]
@@ -93,12 +100,11 @@ class SentenceModel:
         return sum(token["log_prob"] for token in tokens[:-1])
 
     def fits(self, text: str) -> bool:
-        self._encoded = text, self.channel.encode(text)  # It is translated next.
-        return len(self._encoded[1]) <= min(self.channel.capacity * 2 // 3, MAX_SENTENCE_TOKENS)
+        return self.channel.measure(text) <= min(self.channel.capacity * 2 // 3, MAX_SENTENCE_TOKENS)
 
     async def translate(self, text: str, retries: int) -> list[Draft]:
         channel, request = self.channel, self.request
-        source = self._encoded[1] if self._encoded[0] is text and text else channel.encode(text)
+        source = channel.encode(text)
         room = channel.capacity + 1 - len(channel.prompt.decoder)
         if len(source) > channel.capacity:  # Longer stand-ins have made it too long.
             return [Draft("", Cost(), complete=False)]

@@ -1,12 +1,21 @@
 """Runs a request's many small tasks without flooding the queue or the event loop."""
 
 import asyncio
+import gc
+import sys
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
+
+
+def tune_interpreter() -> None:
+    """For a process that only translates, once its models are loaded."""
+    sys.setswitchinterval(0.0005)  # A worker needs the GIL for a moment between steps, and would wait 5 ms for it.
+    gc.freeze()
+    gc.set_threshold(20_000, 3, 3)  # Thousands of sentences are under way, and each collection visits them in vain.
 
 
 async def for_each(items: Sequence[T], work: Callable[[T], Awaitable[None]], window: Callable[[], int]) -> None:
@@ -34,6 +43,8 @@ async def for_each(items: Sequence[T], work: Callable[[T], Awaitable[None]], win
             top_up()
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
+    finally:
+        work = None  # type: ignore[assignment]  # The closures form a cycle, which must not keep the request alive.
 
 
 async def off_the_loop(compute: Callable[[], T], is_long: bool) -> T:

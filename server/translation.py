@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache, partial
 
-from dragoman.errors import InvalidInputError, about_item
+from dragoman.errors import InvalidInputError, map_items
 from dragoman.server.channel import Channel, SentenceModel
 from dragoman.server.concurrency import for_each, in_background
 from dragoman.server.routing import PIVOT, Leg, Route, Routing
@@ -25,7 +25,7 @@ class Item:
     document: Document
     route: Route
     confidence: float | None
-    results: list[list[Rendition]] = field(default_factory=list)
+    results: list[list[Rendition]]
     """For each sentence, its translation and alternatives. Empty until it is done."""
 
 
@@ -38,7 +38,7 @@ class TranslationRun:
         if request.stream and request.alternatives:
             raise InvalidInputError("Alternatives cannot be streamed. Leave out one of the two.")
         self._request, self._channel, self._is_urgent = request, cache(open_channel), is_urgent
-        self._models = cache(self._open_models)
+        self._models = cache(partial(_open_models, request, self._channel))
         self._glossary: Glossary | None = None
         self._items: list[Item] = []
         self._progress = asyncio.Event()
@@ -49,17 +49,17 @@ class TranslationRun:
         self._glossary = Glossary(request.glossary.items()) if request.glossary else None
         named = (request.ignore_tags, request.splitting_tags, request.non_splitting_tags)
         rules = TagRules(*(frozenset(map(str.lower, tags) if request.format == "html" else tags) for tags in named))
-        for index, text in enumerate(request.items):
-            with about_item(index):
-                route, confidence = routing(partial(readable_text, text, request.format, rules))
-                document = Document(text, ())
-                if route.legs:
-                    document = Document.read(
-                        text, request.format, (route.source, route.target), rules, request.split_sentences
-                    )
-                if route.legs and request.format == "raw":
-                    self._channel(route.legs[0], self._is_urgent).require_fit(text)
-            self._items.append(Item(document, route, confidence, [[] for _ in document.sentences]))
+
+        def read_item(text: str) -> Item:
+            route, confidence = routing(partial(readable_text, text, request.format, rules))
+            if not route.legs:
+                return Item(Document(text, ()), route, confidence, [])
+            if request.format == "raw":
+                self._channel(route.legs[0], self._is_urgent).require_fit(text)
+            document = Document.read(text, request.format, (route.source, route.target), rules, request.split_sentences)
+            return Item(document, route, confidence, [[] for _ in document.sentences])
+
+        self._items = map_items(read_item, request.items)
 
     async def translate(self, window: Callable[[], int]) -> None:
         """Long sentences go first, so that the batch stays full to the end."""
@@ -97,13 +97,6 @@ class TranslationRun:
 
     def _sentences(self) -> list[tuple[Item, int]]:
         return [(item, index) for item in self._items for index in range(len(item.results))]
-
-    def _open_models(self, legs: tuple[Leg, ...], is_urgent: bool) -> list[SentenceModel]:
-        request = self._request
-        return [
-            SentenceModel(self._channel(leg, is_urgent), request, request.alternatives if leg is legs[-1] else 0)
-            for leg in legs
-        ]
 
     async def _translate_sentence(self, place: tuple[Item, int], is_first: bool = False) -> None:
         (item, index), request = place, self._request
@@ -149,6 +142,14 @@ class TranslationRun:
         return translation
 
 
+def _open_models(
+    request: TranslateRequest, channel: Callable[[Leg, bool], Channel], legs: tuple[Leg, ...], is_urgent: bool
+) -> list[SentenceModel]:
+    return [
+        SentenceModel(channel(leg, is_urgent), request, request.alternatives if leg is legs[-1] else 0) for leg in legs
+    ]
+
+
 def _word_links(links: Sequence[Link], offset: int) -> list[WordLink]:
     moved = sorted((link.moved(0, offset) for link in links), key=lambda link: (link.target, link.source))
     return [
@@ -158,4 +159,5 @@ def _word_links(links: Sequence[Link], offset: int) -> list[WordLink]:
 
 def name_models(routes: Iterable[Route]) -> str:
     """`a + b` for a pivot, and commas between the routes of different items."""
-    return ", ".join(dict.fromkeys(" + ".join(leg.model for leg in route.legs) for route in routes if route.legs))
+    names = (" + ".join(leg.model for leg in route.legs) for route in dict.fromkeys(routes) if route.legs)
+    return ", ".join(dict.fromkeys(names))

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from dragoman import DEFAULT_MODEL
-from dragoman.errors import InvalidInputError, TooLargeError, UnavailableError, UnsupportedLanguageError, about_item
+from dragoman.errors import InvalidInputError, TooLargeError, UnavailableError, UnsupportedLanguageError, map_items
 from dragoman.server.channel import Channel
 from dragoman.server.concurrency import for_each, off_the_loop
 from dragoman.server.engine import cards
@@ -217,15 +217,13 @@ def _is_urgent(caller: Caller) -> bool:
 
 
 def _direct_routes(texts: Sequence[str], routing: Routing) -> list[Route]:
-    routes = []
-    for index, text in enumerate(texts):
-        with about_item(index):
-            routes.append(route := routing(partial(str, text))[0])
-            if len(route.legs) != 1:
-                raise UnsupportedLanguageError(
-                    f"Scoring needs one model that translates {route.source} to {route.target}."
-                )
-    return routes
+    def find(text: str) -> Route:
+        route, _ = routing(partial(str, text))
+        if len(route.legs) != 1:
+            raise UnsupportedLanguageError(f"Scoring needs one model that translates {route.source} to {route.target}.")
+        return route
+
+    return map_items(find, texts)
 
 
 def _shut_down(engine: Engine, loop: asyncio.AbstractEventLoop) -> None:

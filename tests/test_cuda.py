@@ -14,11 +14,12 @@ import torch
 from dragoman.model import hub
 from dragoman.model.families import load_checkpoint
 from dragoman.model.network import Transformer
-from dragoman.server.engine.cuda import BUCKETS
+from dragoman.server.engine.cuda import COPY_CELLS, FEW_SOURCES
+from dragoman.server.engine.pool import STEP_ROWS
 from tests.support.process import Server, dragoman
 from tests.support.text import SENTENCES
 
-STEP_LAUNCHES = {"fp16": 69, "bf16": 163, "fp32": 150}  # The tiny Marian model in fp16, and t5-small in the others.
+STEP_LAUNCHES = {"fp16": 57, "bf16": 133, "fp32": 133}  # The tiny Marian model in fp16, and t5-small in the others.
 
 
 @pytest.fixture(scope="module")
@@ -45,18 +46,24 @@ def test_steps_are_captured_cleanly_and_then_only_replayed(fake_cuda, marian, tm
         rows = int(re.search(r"gets (\d+) rows", server.log)[1])
         at_start = log.read_text()
         assert server.post("/translate", text=SENTENCES[:3], target="de", format="raw", beam_size=2).is_success
+        short = log.read_text().removeprefix(at_start)
         assert server.post("/translate", text=SENTENCES[0], target="de", alignment=True).is_success
         assert server.post("/score", text="One.", translation="Eins.", target="de").is_success
         serving, steps = log.read_text().removeprefix(at_start), server.metric("step_rows_count")
+        server_log = server.log
 
     captures = re.findall(r"BEGIN_CAPTURE\n((?:C .*\n)*)", at_start)  # A call inside a capture is marked C.
-    assert len(captures) == BUCKETS.index(rows) + 1
+    buckets = STEP_ROWS.index(rows) + 1
+    assert len(captures) == len(FEW_SOURCES) + 2 * len(COPY_CELLS) + buckets
     for capture in captures:
         calls = Counter(re.sub(r"^C |(KERNEL|MEMSET) .*| \d+$", r"\1", line) for line in capture.splitlines())
         assert set(calls) <= {"KERNEL", "MEMSET", "MEMCPY device->device"}, calls
         assert calls.total() <= STEP_LAUNCHES[precision], calls
     assert "BEGIN_CAPTURE" not in serving
-    assert serving.count("GRAPH_LAUNCH") == steps > 0
+    assert not re.search("MEMCPY|KERNEL", short), "a short sentence needs nothing but replays"
+    assert "onnxruntime" not in server_log
+    step_graphs = list(dict.fromkeys(re.findall(r"GRAPH_LAUNCH .*\n", at_start)))[-buckets:]
+    assert sum(map(serving.count, step_graphs)) == steps > 0
 
 
 def test_what_cannot_fit_fails_at_the_start(fake_cuda, marian):

@@ -5,21 +5,40 @@ from concurrent.futures import ThreadPoolExecutor
 from statistics import mean
 
 import pytest
+import torch
 
 from dragoman import Translator
 from dragoman.errors import SetupError
+from dragoman.model.network import Transformer
+from dragoman.model.training.vocabulary import START_ID
 from dragoman.server.engine import cards
-from tests.support import models
+from dragoman.server.engine.jobs import Score
+from tests.support import models, networks, toy
+from tests.support.engine import decode, open_backend, score
+from tests.support.process import Server
 
 TEXTS = models.made_up_sentences(200)
+TOLERANCES = {"fp32": 1e-3, "fp16": 0.02, "bf16": 0.1}
+"""In log-probability a token."""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def card():
+    try:
+        return cards.find()[0]
+    except SetupError as reason:
+        pytest.skip(str(reason))
+
+
+@pytest.fixture(params=TOLERANCES)
+def precision(request, card):
+    if request.param == "bf16" and not card.has_bf16:
+        pytest.skip("needs a card with bf16")
+    return request.param
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    try:
-        cards.find()
-    except SetupError as reason:
-        pytest.skip(str(reason))
     shape = models.BASE | {"max_position_embeddings": 48}
     return models.write_marian(tmp_path_factory.mktemp("gpu") / "base", shape=shape, size=32_000)
 
@@ -28,11 +47,39 @@ def scores(translator, texts, **options):
     return [one["score"] for one in translator.translate(texts, format="raw", **options)["translations"]]
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("fp16", 0.02), ("bf16", 0.1)])
-def test_parity_with_the_cpu_and_with_itself_alone(folder, precision, tolerance):
-    if precision == "bf16" and not all(card.has_bf16 for card in cards.find()):
-        pytest.skip("needs a card with bf16")
-    settings = {"cache_dir": folder.parent, "gpu_memory": 4}
+def errors_against_the_network(checkpoint, backend, jobs):
+    """For each job, the error a token in the score of its translation, and in scoring that."""
+    network, found = Transformer.from_checkpoint(checkpoint), [best for best, *_ in decode(backend, jobs)]
+    pairs = [Score(job.source, [*job.prompt, *best.tokens]) for job, best in zip(jobs, found, strict=True)]
+    for pair, best, scored in zip(pairs, found, score(backend, pairs), strict=True):
+        count = len(best.tokens)
+        for log_prob, banned in ((best.log_prob, [START_ID]), (scored[-count:].sum().item(), [])):
+            wanted = networks.log_probs(network, pair.source, pair.target, banned)[-count:][range(count), best.tokens]
+            yield abs(log_prob - wanted.sum().item()) / count
+
+
+@pytest.mark.parametrize("variant", networks.VARIANTS)
+def test_every_kind_of_network_gives_pytorchs_results(card, precision, variant, tmp_path):
+    checkpoint = networks.draw_checkpoint(variant, max_length=96)
+    backend = open_backend(checkpoint, tmp_path, "cuda", precision, card.number, rows=128)
+    errors = list(errors_against_the_network(checkpoint, backend, networks.draw_jobs(80, longest=80)))
+    print(variant, precision, f"mean error {mean(errors):.4f}, largest {max(errors):.4f}")
+    assert mean(errors) < TOLERANCES[precision]
+    assert max(errors) < 10 * TOLERANCES[precision]
+
+
+def test_a_norm_takes_states_whose_squares_overflow_fp16(card, tmp_path):
+    def enlarge(weights):
+        for side in ("encoder", "decoder"):
+            weights[f"{side}.layers.0.feed_forward.down.weight"] *= 1000
+
+    checkpoint = networks.draw_checkpoint("2017", adjust=enlarge)
+    backend = open_backend(checkpoint, tmp_path, "cuda", "fp16", card.number)
+    assert mean(errors_against_the_network(checkpoint, backend, networks.draw_jobs(20))) < TOLERANCES["fp16"]
+
+
+def test_parity_with_the_cpu_and_with_itself_alone(folder, precision):
+    settings, tolerance = {"cache_dir": folder.parent, "gpu_memory": 4}, TOLERANCES[precision]
     with (
         Translator(folder, device="cpu", precision="fp32", **settings) as exact,
         Translator(folder, device="cuda", precision=precision, **settings) as quick,
@@ -57,3 +104,12 @@ def test_soak(folder):
         assert all(score < 0 for found in pool.map(work, range(1000)) for score in found)
         assert work(0) == pytest.approx(before, abs=0.05)
         assert translator.engine.queue.jobs == 0
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs PyTorch's CUDA build")
+def test_train_and_serve(tmp_path):
+    toy.train(*toy.write_corpus(tmp_path), *toy.RECIPE, "--device", "cuda", "--out", tmp_path / "model")
+    with Server(tmp_path / "model", "--device", "cuda", "--cache-dir", tmp_path) as server:
+        results = server.post("/translate", text=toy.UNSEEN, alignment=True).json()["translations"]
+    assert sum(result["text"] == toy.translate(text) for text, result in zip(toy.UNSEEN, results, strict=True)) >= 18
+    assert all(result["alignment"] for result in results)

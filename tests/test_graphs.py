@@ -1,68 +1,25 @@
 """The exported graphs and the engine against the PyTorch network, in the form for the CPU and in that for CUDA."""
 
-import random
 from functools import partial
 
 import numpy as np
 import pytest
-import torch
 
 from dragoman import runtime
-from dragoman.bundle import Bundle
-from dragoman.export.exporter import export
 from dragoman.export.graph import Graph, WeightFile
 from dragoman.export.quantize import integer_product, quantize_columns
-from dragoman.model.checkpoint import Checkpoint
-from dragoman.model.config import ModelConfig
 from dragoman.model.network import Transformer
-from dragoman.model.training.vocabulary import END_ID, START_ID, learn_tokenizer
+from dragoman.model.training.vocabulary import START_ID
 from dragoman.server.engine.cpu import CpuBackend
-from dragoman.server.engine.cuda import CudaBackend
 from dragoman.server.engine.jobs import Score, Translate
-from tests.support import models
-from tests.support.engine import decode, score
-
-T5 = {"norm": "rms", "norm_first": True, "positions": "relative", "biases": False, "scale_attention": False}
-VARIANTS = {
-    "2017": {},
-    "t5": T5,
-    "gated": T5 | {"gated": True, "activation": "gelu_tanh", "tied_output": False},
-    "learned": {"positions": "learned", "norm_first": True, "activation": "gelu", "output_bias": True},
-}
+from tests.support import models, networks
+from tests.support.engine import decode, open_backend, score
+from tests.support.networks import draw_jobs, log_probs
 
 
-@pytest.fixture(scope="module", params=VARIANTS)
+@pytest.fixture(scope="module", params=networks.VARIANTS)
 def checkpoint(request):
-    tokenizer = learn_tokenizer(models.made_up_sentences(200), 80, "en", "de")
-    sizes = {"encoder_layers": 2, "decoder_layers": 2, "width": 32, "heads": 4, "head_size": 16, "max_length": 32}
-    config = ModelConfig(vocab_size=80, feed_forward_width=64, **sizes, **VARIANTS[request.param])
-    weights = models.seeded(Transformer, config).state_dict()
-    for name, tensor in weights.items():  # So that the output depends on the source, and often ends.
-        tensor *= 3 if ".out.weight" in name or ".down.weight" in name else 1
-    weights.get("output.weight", weights["embedding.weight"])[END_ID] *= 2
-    return Checkpoint(config, tokenizer, lambda name: weights[name].numpy())
-
-
-def open_backend(checkpoint, folder, device, precision):
-    export(checkpoint, "test", folder, device, precision, threads=1)
-    bundle = Bundle.open(folder)
-    return CudaBackend(bundle, None, 16) if device == "cuda" else CpuBackend(bundle, 1, 1, lambda: True)
-
-
-def draw_jobs(count):
-    draw = random.Random(0)
-    sources = ([*draw.choices(range(3, 80), k=draw.randint(0, 30)), END_ID] for _ in range(count))
-    return [
-        Translate(source, draw.choice([(START_ID,), (START_ID, 7)]), draw.randint(1, 30), draw.choice([1, 1, 2, 4, 16]))
-        for source in sources
-    ]
-
-
-@torch.no_grad()
-def log_probs(network, source, target, banned=()):
-    logits = network(torch.tensor([source]), torch.ones(1, len(source), dtype=bool), torch.tensor([target[:-1]]))[0]
-    logits[:, banned] = -torch.inf
-    return logits.log_softmax(-1)
+    return networks.draw_checkpoint(request.param)
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
@@ -78,6 +35,15 @@ def test_fp32_gives_the_networks_results(checkpoint, tmp_path, device):
     for pair, found in zip(pairs, score(backend, pairs), strict=True):
         wanted = log_probs(network, pair.source, pair.target)[range(len(found)), pair.target[1:]]
         np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+
+def test_cuda_pads_few_sources_and_packs_many_with_the_same_results(checkpoint, tmp_path):
+    backend, jobs = open_backend(checkpoint, tmp_path, "cuda", "fp32", rows=1024), draw_jobs(200)
+    together = [found[0].log_prob for found in decode(backend, jobs)]
+    runner = backend.runner()
+    assert together[::5] == pytest.approx(
+        [decode(backend, [job], runner)[0][0].log_prob for job in jobs[::5]], abs=1e-3
+    )
 
 
 def test_int8_is_close_and_does_not_depend_on_the_batch(checkpoint, tmp_path):

@@ -1,5 +1,6 @@
 """The queue and the scheduler, which touch no tensor."""
 
+import asyncio
 from collections import Counter
 
 import pytest
@@ -21,10 +22,13 @@ def take(queue, rows):
 
 
 def test_callers_take_turns_and_cancelled_jobs_are_skipped():
+    async def fill():
+        futures = submit(queue, Caller(0), 1, 2, 3, 4)
+        submit(queue, Caller(0), 10)
+        futures[2].cancel()
+
     queue = WorkQueue(100, Observer())
-    futures = submit(queue, Caller(0), 1, 2, 3, 4)
-    submit(queue, Caller(0), 10)
-    futures[2].cancel()
+    asyncio.run(fill())
     assert (take(queue, 2), take(queue, 9)) == ([1, 10], [2, 4])
 
 
@@ -36,10 +40,14 @@ def test_the_largest_request_leaves_room_and_the_excess_is_refused():
 
 
 def test_closing_fails_every_job():
+    async def wait():
+        (future,) = submit(queue, Caller(0), 1)
+        queue.close(EngineError("stopped"))
+        await future
+
     queue = WorkQueue(100, Observer())
-    (future,) = submit(queue, Caller(0), 1)
-    queue.close(EngineError("stopped"))
-    assert isinstance(future.exception(), EngineError)
+    with pytest.raises(EngineError):
+        asyncio.run(wait())
     assert not queue.lanes([])
 
 

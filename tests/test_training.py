@@ -21,45 +21,28 @@ from dragoman.model.training.corpus import PADDING, Corpus, read_pairs
 from dragoman.model.training.muon import Muon
 from dragoman.model.training.objective import Objective
 from dragoman.model.training.state import STATE
-from tests.support import models
+from tests.support import models, toy
 from tests.support.process import DRAGOMAN, Server, dragoman, wait_until
-
-UNSEEN = models.made_up_sentences(20, (2, 4), seed=9, vocabulary=12)
-
-
-def toy(sentence):
-    return " ".join(word[::-1] for word in sentence.lower().rstrip(".").split()) + "."
+from tests.support.toy import UNSEEN, train
 
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("toy")
-    for seed, (name, count) in enumerate({"train": 3000, "valid": 30}.items()):
-        sentences = models.made_up_sentences(count, (2, 4), seed, vocabulary=12)
-        (folder / f"{name}.en").write_text("\n".join(sentences))
-        (folder / f"{name}.de").write_text("\n".join(map(toy, sentences)))
-    return ["train", "--train", folder / "train", "--valid", folder / "valid", "--source", "en", "--target", "de"]
-
-
-def train(*arguments):
-    done = dragoman(*arguments)
-    assert done.returncode == 0, done.stderr
-    return done.stderr
+    return toy.write_corpus(tmp_path_factory.mktemp("toy"))
 
 
 @pytest.fixture(scope="module")
 def trained(data, tmp_path_factory):
     """With the norm after, as Marian has it."""
     folder = tmp_path_factory.mktemp("trained")
-    recipe = ("--steps", 300, "--batch-tokens", 300, "--learning-rate", 0.001, "--dropout", 0, "--validations", 2)
-    train(*data, "--preset", "tiny", "--norm", "after", *recipe, "--out", folder)
+    train(*data, *toy.RECIPE, "--norm", "after", "--out", folder)
     return folder
 
 
 def test_train_export_serve_translate(trained):
     with Server(trained) as server:
         results = server.post("/translate", text=UNSEEN).json()["translations"]
-    assert sum(result["text"] == toy(text) for text, result in zip(UNSEEN, results, strict=True)) >= 18
+    assert sum(result["text"] == toy.translate(text) for text, result in zip(UNSEEN, results, strict=True)) >= 18
     assert any((trained / "logs").glob("events.*"))
 
 
@@ -85,7 +68,7 @@ def test_in_marians_layout_transformers_and_dragoman_translate_alike(trained, tm
     with Translator(tmp_path, device="cpu", precision="fp32", cache_dir=tmp_path / "cache") as translator:
         found = [one["text"] for one in translator.translate(UNSEEN, format="raw", beam_size=1)["translations"]]
     assert found == tokenizer.batch_decode(output, skip_special_tokens=True)
-    assert sum(map(str.__eq__, found, map(toy, UNSEEN))) >= 18
+    assert sum(map(str.__eq__, found, map(toy.translate, UNSEEN))) >= 18
 
 
 def assert_same_weights(one, other, **tolerance):

@@ -48,8 +48,12 @@ def open_translator(
     models: list[str] | None, device: Device, precision: Precision, threads: int | None, cache_dir: Path | None
 ) -> "Translator":
     from dragoman import Translator
+    from dragoman.server.concurrency import tune_interpreter
 
     if not sys.stderr.isatty():  # A script wants only warnings.
         logging.getLogger("dragoman").setLevel(logging.WARNING)
-    sys.setswitchinterval(0.0005)  # Workers need the GIL for a moment between steps.
-    return Translator(models or DEFAULT_MODEL, device=device, precision=precision, threads=threads, cache_dir=cache_dir)
+    opened = Translator(
+        models or DEFAULT_MODEL, device=device, precision=precision, threads=threads, cache_dir=cache_dir
+    )
+    tune_interpreter()
+    return opened

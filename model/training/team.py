@@ -41,6 +41,7 @@ def join_team(device: str) -> Iterator[Team]:
     if device != "cpu" and torch.cuda.is_available():
         place = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
         torch.cuda.set_device(place)
+        torch.backends.cuda.enable_cudnn_sdp(False)  # It compiles a plan for each shape, and every batch has its own.
     if not distributed.is_torchelastic_launched():
         yield Team(place)
         return

@@ -3,7 +3,6 @@
 import errno
 import logging
 import socket
-import sys
 import time
 from ipaddress import ip_address
 from types import FrameType
@@ -13,12 +12,11 @@ from fastapi import FastAPI
 
 from dragoman.errors import EngineError, SetupError
 from dragoman.server.api.service import Service
+from dragoman.server.concurrency import tune_interpreter
 
 log = logging.getLogger(__name__)
 
 BACKLOG = 4096
-GIL_SECONDS = 0.0005
-"""A worker needs the GIL for a moment between steps. By default it would wait up to 5 ms for it."""
 
 
 def claim_port(host: str, port: int) -> socket.socket:
@@ -42,7 +40,7 @@ def serve(app: FastAPI, service: Service, listener: socket.socket, drain_timeout
     host, port = listener.getsockname()[:2]
     if not service.access.needs_key and not ip_address(host).is_loopback:
         log.warning("Listening on %s with no API key: anyone who can reach this port can use the server", host)
-    sys.setswitchinterval(GIL_SECONDS)
+    tune_interpreter()
     listener.listen(BACKLOG)
     log.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
     config = uvicorn.Config(

@@ -5,7 +5,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from dragoman import runtime
 from dragoman.errors import EngineError
 from dragoman.server.engine.jobs import Align, Pair, Ticket, Translate
 from dragoman.server.engine.runner import Backend, Runner
@@ -55,10 +54,10 @@ class DecodeBatch:
 def run_pairs(backend: Backend, tickets: list[Ticket]) -> Results:
     """Scoring and alignment are teacher-forced, so they are done in one pass."""
     jobs = [cast(Pair, job) for _, job in tickets]
-    feed = runtime.pack_pairs([(job.source, job.target) for job in jobs])
+    pairs = [(job.source, job.target) for job in jobs]
     if isinstance(jobs[0], Align):
-        grids = backend.run("align", feed).mean(axis=1)  # [pairs, target, source]
+        grids = backend.run_pairs("align", pairs).mean(axis=1)  # [pairs, target, source]
         results = [grid[: len(job.target) - 1, : len(job.source)] for job, grid in zip(jobs, grids, strict=True)]
     else:
-        results = np.split(backend.run("score", feed), np.cumsum([len(job.target) - 1 for job in jobs])[:-1])
+        results = np.split(backend.run_pairs("score", pairs), np.cumsum([len(job.target) - 1 for job in jobs])[:-1])
     return [(ticket.number, result) for ticket, result in zip(tickets, results, strict=True)]

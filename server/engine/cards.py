@@ -3,17 +3,21 @@
 import contextlib
 import ctypes
 import io
+import weakref
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
 import onnxruntime
 
 from dragoman.errors import SetupError
+from dragoman.runtime import Array
 
 LIBRARIES = ("libcudart.so.13", "libcublasLt.so.13", "libcublas.so.13", "libcurand.so.10")
 OLDEST_CAPABILITY = (7, 5)
 _INSUFFICIENT_DRIVER = 35
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+_PORTABLE_AND_MAPPED = 3
 
 
 class Card(NamedTuple):
@@ -51,6 +55,18 @@ def find() -> list[Card]:
     if not (usable := [card for card in cards if card.capability >= OLDEST_CAPABILITY]):
         raise SetupError(f"CUDA 13 needs compute capability 7.5 or later, and found {cards[0]}. Use --device cpu.")
     return usable
+
+
+def map_to_cards(array: Array) -> Array:
+    """A copy in the host's memory that kernels read and write directly, at the same address."""
+    runtime, address = ctypes.CDLL(LIBRARIES[0]), ctypes.c_void_p()
+    if status := runtime.cudaHostAlloc(ctypes.byref(address), ctypes.c_size_t(array.nbytes), _PORTABLE_AND_MAPPED):
+        raise SetupError(f"CUDA could not pin memory (error {status}). Free some of the host's memory.")
+    memory = (ctypes.c_byte * array.nbytes).from_address(address.value or 0)
+    weakref.finalize(memory, runtime.cudaFreeHost, address).atexit = False
+    mapped = np.ctypeslib.as_array(memory).view(array.dtype).reshape(array.shape)
+    mapped[...] = array
+    return mapped
 
 
 def _loads(library: str) -> bool:

@@ -56,8 +56,8 @@ class CpuBackend:
                 self._sessions[graph, threads] = runtime.open_on_cpu(path, threads, self._tables)
         return self._sessions[graph, threads]
 
-    def run(self, graph: str, feed: dict[str, Array]) -> Array:
-        return runtime.run(self.session(graph), feed)[0]
+    def run_pairs(self, graph: str, pairs: Sequence[tuple[list[int], list[int]]]) -> Array:
+        return runtime.run(self.session(graph), runtime.pack_pairs(pairs))[0]
 
     def runner(self) -> "CpuRunner":
         return CpuRunner(self)
@@ -82,7 +82,7 @@ class CpuRunner:
         self._bindings: dict[tuple[InferenceSession, int], IOBinding] = {}
 
     def load(self, sources: Sequence[list[int]], first_row: int) -> None:
-        memory = self._backend.run("encoder", runtime.pack("source", sources))
+        (memory,) = runtime.run(self._backend.session("encoder"), runtime.pack("source", sources))
         memory = memory.reshape(len(memory), -1, self._shape.heads, self._shape.head_size).transpose(1, 2, 0, 3)
         start = 0
         for row, length in enumerate(map(len, sources), first_row):

@@ -1,6 +1,5 @@
 """Starts the workers and watches them."""
 
-import asyncio
 import time
 from collections.abc import Mapping
 from typing import Any, overload
@@ -10,8 +9,9 @@ from dragoman.errors import EngineError, UnavailableError
 from dragoman.runtime import Array
 from dragoman.server.engine import cards
 from dragoman.server.engine.cpu import CpuBackend
-from dragoman.server.engine.cuda import CudaBackend, plan_rows
+from dragoman.server.engine.cuda import CudaBackend
 from dragoman.server.engine.jobs import Align, Hypothesis, Job, Lane, Observer, Pair, Translate
+from dragoman.server.engine.pool import plan_rows
 from dragoman.server.engine.queue import Caller, WorkQueue
 from dragoman.server.engine.runner import Backend
 from dragoman.server.engine.worker import Worker
@@ -63,7 +63,7 @@ class Engine:
     async def run(self, caller: Caller, model: str, job: Job, urgent: bool) -> Any:
         """Urgent jobs have batches of their own, which get most of the time while they last."""
         lane = Lane(model, type(job), urgent and self._has_urgent_batches)
-        result = await asyncio.wrap_future(self.queue.submit(caller, lane, job))
+        result = await self.queue.submit(caller, lane, job)
         if not isinstance(job, Align):
             self._observer.finished(
                 model, len(job.source), len(result[0].tokens if isinstance(job, Translate) else result)

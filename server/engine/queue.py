@@ -1,11 +1,12 @@
 """The one queue between callers and workers."""
 
+import asyncio
 import itertools
 import threading
 import time
-from collections import OrderedDict, deque
+from asyncio import Future
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator
-from concurrent.futures import Future, InvalidStateError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -56,8 +57,8 @@ class WorkQueue:
                 self.callers -= 1
 
     def submit(self, caller: Caller, lane: Lane, job: Job) -> Future[Any]:
-        """Cancelling the future drops the job, whether it is waiting or running."""
-        ticket, future = Ticket(next(self._numbers), job), Future[Any]()
+        """From an event loop. Cancelling the future drops the job, whether it is waiting or running."""
+        ticket, future = Ticket(next(self._numbers), job), asyncio.get_running_loop().create_future()
         future.add_done_callback(lambda _: self._futures.pop(ticket.number, None))
         with self._changed:
             if self._closed:
@@ -118,7 +119,16 @@ class WorkQueue:
 
     def finish(self, results: Iterable[tuple[int, Any]]) -> None:
         """Hands over results, or exceptions in their place."""
+        by_loop = defaultdict(list)  # Waking a loop costs a system call, so each is woken once.
         for number, result in results:
             if future := self._futures.get(number):
-                with suppress(InvalidStateError):  # Its caller has just left.
-                    (future.set_exception if isinstance(result, Exception) else future.set_result)(result)
+                by_loop[future.get_loop()].append((future, result))
+        for loop, outcomes in by_loop.items():
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(_settle, outcomes)
+
+
+def _settle(outcomes: list[tuple[Future[Any], Any]]) -> None:
+    for future, result in outcomes:
+        if not future.done():  # Its caller may just have left.
+            (future.set_exception if isinstance(result, Exception) else future.set_result)(result)

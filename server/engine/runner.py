@@ -39,5 +39,5 @@ class Backend(Protocol):
     def runner(self) -> Runner:
         """Called on the thread that will use it."""
 
-    def run(self, graph: str, feed: dict[str, Array]) -> Array:
-        """Runs a graph that uses no caches."""
+    def run_pairs(self, graph: str, pairs: Sequence[tuple[list[int], list[int]]]) -> Array:
+        """Runs a teacher-forced graph, which uses no caches."""

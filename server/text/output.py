@@ -35,6 +35,8 @@ class Writer:
         while index < len(extents) and extents[index][0] < end:
             parts.append((extents[index], self._write_sentence(index)))
             index = bisect_left(extents, (extents[index][1],), index + 1)
+        if len(parts) == 1 and parts[0][0] == span:
+            return parts[0][1]
         parts.sort(key=lambda part: part[0])
         return _splice(source[start:end], [((a - start, b - start), part) for (a, b), part in parts])[0]
 
@@ -51,6 +53,8 @@ class Writer:
                 )
                 return Written(written.text, [Link(*place).moved(0, -start) for place in places])
 
+        if not (sentence.tags or sentence.escapes or rendition.copies or rendition.links):
+            return Written(text + " " * self._runs_on(sentence, text))  # The usual case, and far quicker.
         tags = place_tags(sentence, rendition)
         parts = [((at, at), self.write(tag.source, index + 1)) for at, tag in tags]
         parts += [(target, self.write(source, index + 1)) for source, target in _copies(sentence, rendition, tags)]

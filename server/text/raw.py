@@ -1,5 +1,6 @@
 """The `raw` format: the text goes to the model as it is, and the output comes back as decoded."""
 
+import re
 from collections.abc import Sequence
 
 from dragoman.server.text.alignment import Attention, link_words
@@ -20,7 +21,7 @@ async def translate_raw(text: str, models: Sequence[Model], aligned: bool) -> li
 
 
 async def _render(text: str, draft: Draft, model: Model, aligned: bool) -> Rendition:
-    unknown = [Edit(at, at + 1, "") for at, character in enumerate(draft.text) if character == UNKNOWN]
+    unknown = [Edit(*match.span(), "") for match in re.finditer(UNKNOWN, draft.text)]
     output, links = Rewrite(draft.text, unknown), []
     if aligned and draft.tokens:
         weights, read, written = await model.attend(text, draft)

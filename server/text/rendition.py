@@ -33,7 +33,10 @@ class Cost(NamedTuple):
 
     @classmethod
     def total(cls, costs: Iterable["Cost"]) -> "Cost":
-        return cls(*map(sum, zip(*costs, strict=True)))
+        read, written, log_prob = 0, 0, 0.0
+        for cost in costs:
+            read, written, log_prob = read + cost.source_tokens, written + cost.target_tokens, log_prob + cost.log_prob
+        return cls(read, written, log_prob)
 
     @property
     def score(self) -> float | None:

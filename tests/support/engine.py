@@ -1,7 +1,18 @@
 """Drives a backend as a worker does, on the calling thread."""
 
+from dragoman.bundle import Bundle
+from dragoman.export.exporter import export
 from dragoman.server.engine.batch import DecodeBatch, run_pairs
+from dragoman.server.engine.cpu import CpuBackend
+from dragoman.server.engine.cuda import CudaBackend
 from dragoman.server.engine.jobs import Ticket
+
+
+def open_backend(checkpoint, folder, device, precision, card=None, rows=16):
+    """With no card, the graphs for CUDA run on the CPU."""
+    export(checkpoint, "test", folder, device, precision, threads=1)
+    bundle = Bundle.open(folder)
+    return CudaBackend(bundle, card, rows) if device == "cuda" else CpuBackend(bundle, 1, 1, lambda: True)
 
 
 def decode(backend, jobs, runner=None):

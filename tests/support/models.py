@@ -68,6 +68,15 @@ def marian_config(size, shape, **differences):
     return transformers.MarianConfig(vocab_size=size, **bart_settings(shape) | settings | differences)
 
 
+def write_t5(folder, sentences, length):
+    """t5-small's shape, for sentences of up to `length` tokens."""
+    model, _ = learn_pieces(sentences, 8000, pad_id=0, eos_id=1, unk_id=2, bos_id=-1)
+    config = transformers.T5Config(decoder_start_token_id=0, n_positions=length)
+    seeded(transformers.T5ForConditionalGeneration, config).save_pretrained(folder)
+    (folder / "spiece.model").write_bytes(model)
+    return folder
+
+
 def write_marian(folder, source="en", target="de", *, shape=TINY, sentences=None, size=0, tokens=(), ends=True):
     """An OPUS-MT folder. `size` pads the vocabulary. A model that never `ends` writes up to its length limit."""
     model, pieces = learn_pieces(sentences or made_up_sentences(500), 8000 if size else 200)
