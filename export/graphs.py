@@ -52,7 +52,7 @@ class GraphWriter:
         """Pairs to the log-probability of each target token."""
         layers = self._start("score")
         graph = layers.graph
-        log_probs = output.log_probs(layers, self._read_pairs(layers, with_weights=False)[1], banned=False)
+        log_probs = output.log_probs(layers, self._read_pairs(layers)[-1], banned=False)
         labels = graph.reshape(graph.input("labels", np.int64, [None]), -1, 1)
         graph.output("log_probs", graph.reshape(graph.op("GatherElements", log_probs, labels, axis=1), -1))
         graph.save()
@@ -60,16 +60,17 @@ class GraphWriter:
     def align(self, heads: Sequence[tuple[int, int]]) -> None:
         """Pairs to these heads' cross-attention, [pairs, heads, target, source]. Later layers are left out."""
         layers = self._start("align")
-        graph, targets = layers.graph, self._read_pairs(layers, with_weights=True)[0]
-        picked = [graph.op("Gather", targets.weights[layer], ints(head), axis=1) for layer, head in heads]
-        graph.output("attention", graph.cast(graph.op("Concat", *picked, axis=1), np.float32))
+        graph, (sources, targets, _) = layers.graph, self._read_pairs(layers, with_scores=True)
+        picked = [graph.op("Gather", targets.scores[layer], ints(head), axis=1) for layer, head in heads]
+        scores = graph.cast(graph.op("Concat", *picked, axis=1), np.float32)
+        graph.output("attention", graph.op("Softmax", graph.op("Add", scores, sources.mask)))
         graph.save()
 
     def probe(self) -> list[tuple[str, ...]]:
         """For calibration: pairs to the mean square of each channel that these groups of linear layers read."""
         layers = self._start("probe")
         graph = layers.graph
-        self._read_pairs(layers, with_weights=False)
+        self._read_pairs(layers)
         for names, x in layers.linear_inputs.items():
             graph.output(f"{names[0]}.input", graph.op("ReduceMean", graph.op("Mul", x, x), ints(0), keepdims=0))
         graph.save()
@@ -90,6 +91,6 @@ class GraphWriter:
     def _start(self, name: str) -> Layers:
         return Layers(Graph(name, self.weights), self.checkpoint, self.device, self.precision)
 
-    def _read_pairs(self, layers: Layers, with_weights: bool) -> tuple[Sequences, Value]:
+    def _read_pairs(self, layers: Layers, with_scores: bool = False) -> tuple[Sequences, Sequences, Value]:
         sources, targets = Sequences(layers, "source"), Sequences(layers, "target")
-        return targets, targets.run("decoder", (sources, sources.run("encoder")), with_weights)
+        return sources, targets, targets.run("decoder", (sources, sources.run("encoder")), with_scores)

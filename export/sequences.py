@@ -17,11 +17,12 @@ class Sequences:
         )
         self._grid = self.graph.input(f"{name}_grid", np.int64, [None, None])
         padding = self.graph.input(f"{name}_padding", np.float32, [None, 1, 1, None])
-        self._padding_bias = self.graph.cast(self.graph.op("Mul", padding, np.float32(HIDDEN)), layers.dtype)
-        self.weights: dict[int, Value] = {}
-        """By layer, where `run` was asked for them: cross-attention as [sequences, heads, target, source]."""
+        self.mask = self.graph.op("Mul", padding, np.float32(HIDDEN))
+        self._padding_bias = self.graph.cast(self.mask, layers.dtype)
+        self.scores: dict[int, Value] = {}
+        """By layer, if `run` was asked: cross-attention before its mask, as [sequences, heads, target, source]."""
 
-    def run(self, side: Side, source: "tuple[Sequences, Value] | None" = None, with_weights: bool = False) -> Value:
+    def run(self, side: Side, source: "tuple[Sequences, Value] | None" = None, with_scores: bool = False) -> Value:
         """The last states, [tokens, width]. The decoder takes the source and its states."""
         graph, bias = self.graph, self._self_bias(side)
 
@@ -38,7 +39,7 @@ class Sequences:
 
         def attend_to_source(layer: int, query: Value) -> Value:
             key, value = graph.split(sources._to_grid(self.layers.memory(encoded, range(layer, layer + 1))), 2)
-            mixed, self.weights[layer] = self._attention(self._to_grid(query), key, value, source_bias, with_weights)
+            mixed, self.scores[layer] = self._attention(self._to_grid(query), key, value, source_bias, with_scores)
             return mixed
 
         return self.layers.stack(side, self.tokens, self.positions, attend, attend_to_source)
@@ -54,16 +55,14 @@ class Sequences:
         return graph.op("Add", graph.op("Gather", table, offsets, axis=1), self._padding_bias)
 
     def _attention(
-        self, query: Value, key: Value, value: Value, bias: Value, with_weights: bool = False
+        self, query: Value, key: Value, value: Value, bias: Value, with_scores: bool = False
     ) -> tuple[Value, Value]:
-        """The mixed values, packed again, and the attention weights if they are asked for."""
+        """The mixed values, packed again, and if asked the scores: the only stage that the CUDA kernel gives out."""
         graph, config = self.graph, self.layers.config
         settings = {"q_num_heads": config.heads, "kv_num_heads": config.heads, "scale": config.attention_scale}
-        if with_weights:
-            mixed, *unused, weights = graph.multi_op(
-                "Attention", 4, query, key, value, bias, qk_matmul_output_mode=3, **settings
-            )
+        if with_scores:
+            mixed, *unused, scores = graph.multi_op("Attention", 4, query, key, value, bias, **settings)
             graph.omit(*unused)
         else:
-            mixed, weights = graph.op("Attention", query, key, value, bias, **settings), ""
-        return graph.op("Gather", graph.reshape(mixed, -1, config.attention_width), self._cells), weights
+            mixed, scores = graph.op("Attention", query, key, value, bias, **settings), ""
+        return graph.op("Gather", graph.reshape(mixed, -1, config.attention_width), self._cells), scores

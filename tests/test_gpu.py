@@ -12,7 +12,7 @@ from dragoman.errors import SetupError
 from dragoman.model.network import Transformer
 from dragoman.model.training.vocabulary import START_ID
 from dragoman.server.engine import cards
-from dragoman.server.engine.jobs import Score
+from dragoman.server.engine.jobs import Align, Score
 from tests.support import models, networks, toy
 from tests.support.engine import decode, open_backend, score
 from tests.support.process import Server
@@ -66,6 +66,16 @@ def test_every_kind_of_network_gives_pytorchs_results(card, precision, variant, 
     print(variant, precision, f"mean error {mean(errors):.4f}, largest {max(errors):.4f}")
     assert mean(errors) < TOLERANCES[precision]
     assert max(errors) < 10 * TOLERANCES[precision]
+
+
+@pytest.mark.parametrize("variant", ["2017", "t5"])
+def test_alignment_is_that_of_the_cpu(card, precision, variant, tmp_path):
+    checkpoint, jobs = networks.draw_checkpoint(variant), networks.draw_jobs(20)
+    pairs = [Align(job.source, [START_ID, *other.source]) for job, other in zip(jobs, jobs[::-1], strict=True)]
+    wanted = score(open_backend(checkpoint, tmp_path / "cpu", "cpu", "fp32"), pairs)
+    found = score(open_backend(checkpoint, tmp_path / "gpu", "cuda", precision, card.number), pairs)
+    for one, other in zip(found, wanted, strict=True):
+        assert one == pytest.approx(other, abs=TOLERANCES[precision])
 
 
 def test_a_norm_takes_states_whose_squares_overflow_fp16(card, tmp_path):

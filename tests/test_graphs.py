@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import torch
 
 from dragoman import runtime
 from dragoman.export.graph import Graph, WeightFile
@@ -11,7 +12,7 @@ from dragoman.export.quantize import integer_product, quantize_columns
 from dragoman.model.network import Transformer
 from dragoman.model.training.vocabulary import START_ID
 from dragoman.server.engine.cpu import CpuBackend
-from dragoman.server.engine.jobs import Score, Translate
+from dragoman.server.engine.jobs import Align, Score, Translate
 from tests.support import models, networks
 from tests.support.engine import decode, open_backend, score
 from tests.support.networks import draw_jobs, log_probs
@@ -34,6 +35,25 @@ def test_fp32_gives_the_networks_results(checkpoint, tmp_path, device):
         pairs.append(Score(job.source, [*job.prompt, *hypotheses[0].tokens]))
     for pair, found in zip(pairs, score(backend, pairs), strict=True):
         wanted = log_probs(network, pair.source, pair.target)[range(len(found)), pair.target[1:]]
+        np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_alignment_is_the_networks_attention(checkpoint, tmp_path, device):
+    backend, network = open_backend(checkpoint, tmp_path, device, "fp32"), Transformer.from_checkpoint(checkpoint)
+    config, jobs, seen = checkpoint.config, draw_jobs(6), {}
+    for name, module in network.named_modules():
+        module.register_forward_hook(lambda _, __, output, name=name: seen.update({name: output}))
+
+    def attention(layer, head):
+        query, key = (seen[f"decoder.layers.{layer}.cross_attention.{part}"][0] for part in ("query", "key"))
+        query, key = (side.unflatten(-1, (config.heads, -1))[:, head] for side in (query, key))
+        return (query @ key.T * config.attention_scale).softmax(-1)
+
+    pairs = [Align(job.source, [START_ID, *other.source]) for job, other in zip(jobs, jobs[::-1], strict=True)]
+    for pair, found in zip(pairs, score(backend, pairs), strict=True):
+        log_probs(network, pair.source, pair.target)
+        wanted = torch.stack([attention(*head) for head in backend.bundle.manifest.alignment_heads]).mean(0)
         np.testing.assert_allclose(found, wanted, atol=1e-4)
 
 
