@@ -14,8 +14,7 @@ T = TypeVar("T")
 def tune_interpreter() -> None:
     """For a process that only translates, once its models are loaded."""
     sys.setswitchinterval(0.0005)  # A worker needs the GIL for a moment between steps, and would wait 5 ms for it.
-    gc.freeze()
-    gc.set_threshold(20_000, 3, 3)  # Thousands of sentences are under way, and each collection visits them in vain.
+    gc.freeze()  # Or every full collection would visit all modules and vocabularies.
 
 
 async def for_each(items: Sequence[T], work: Callable[[T], Awaitable[None]], window: Callable[[], int]) -> None:

@@ -1,11 +1,14 @@
 """The queue and the scheduler, which touch no tensor."""
 
 import asyncio
+import gc
+import weakref
 from collections import Counter
 
 import pytest
 
 from dragoman.errors import EngineError, OverloadedError
+from dragoman.server.concurrency import for_each
 from dragoman.server.engine.jobs import Lane, Observer, Translate
 from dragoman.server.engine.queue import Caller, WorkQueue
 from dragoman.server.engine.scheduler import URGENT_WEIGHT, Scheduler
@@ -59,3 +62,20 @@ def test_models_share_time_equally_and_urgent_work_gets_more():
         scheduler.charge(lane, lanes[lane])
         spent[lane] += lanes[lane]
     assert [spent[lane] / spent[LANE] for lane in lanes] == pytest.approx([1, 1, URGENT_WEIGHT], rel=0.02)
+
+
+def test_a_finished_request_is_freed_without_the_garbage_collector():
+    class Request:
+        async def work(self, _):
+            await asyncio.sleep(0)
+
+    async def run():
+        request = Request()
+        await for_each(range(5), request.work, lambda: 2)
+        return weakref.ref(request)
+
+    gc.disable()
+    try:
+        assert asyncio.run(run())() is None
+    finally:
+        gc.enable()

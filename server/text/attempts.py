@@ -1,5 +1,6 @@
 """Translates one sentence: tries, checks, and tries again in another way until nothing is lost."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -230,12 +231,13 @@ class _Sentence:
         return [replace(found, faults=found.faults | {Fault.FRAGMENTED}) for found in await self._in_pieces(pieces)]
 
     async def _in_pieces(self, pieces: Sequence[Span]) -> list[Rendition]:
-        parts = []
-        for rough in pieces:
+        async def translate(rough: Span) -> tuple[Span, list[Rendition]]:
             piece = sentences.strip(self.text, rough, self.spans)
             text = self.text[slice(*piece)]
             found = await replace(self, text=text, spans=sentences.spans_within(self.spans, piece)).translate()
-            parts.append((piece, [_without_added_stop(option, text) for option in found]))
+            return piece, [_without_added_stop(option, text) for option in found]
+
+        parts = await asyncio.gather(*map(translate, pieces))
         ranks = range(max(len(options) for _, options in parts))
         return [stitch(self.text, [(piece, nth(options, rank)) for piece, options in parts]) for rank in ranks]
 
