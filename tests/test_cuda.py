@@ -61,7 +61,8 @@ def test_steps_are_captured_cleanly_and_then_only_replayed(fake_cuda, marian, tm
         assert set(calls) <= {"KERNEL", "MEMSET", "MEMCPY device->device"}, calls
         assert calls.total() <= STEP_LAUNCHES[precision], calls
     assert "BEGIN_CAPTURE" not in serving
-    assert not re.search("MEMCPY|KERNEL", short), "a short sentence needs nothing but replays"
+    # Each replay is waited for, since the host then reads and writes the memory that it used.
+    assert re.fullmatch(r"(- GRAPH_LAUNCH .*\n- SYNC stream\n)+", short), "a short sentence needs only replays"
     assert "onnxruntime" not in server_log
     step_graphs = list(dict.fromkeys(re.findall(r"GRAPH_LAUNCH .*\n", at_start)))[-buckets:]
     assert sum(map(serving.count, step_graphs)) == steps > 0
