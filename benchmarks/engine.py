@@ -51,7 +51,7 @@ def host_work(bundle, beam_size):
 
     async def run():
         futures = [queue.submit(caller, Lane("model", Translate, False), job) for _ in range(12_000 // beam_size)]
-        Worker(queue, {"model": backend}, Observer()).start()
+        Worker(queue, {"model": backend}, Observer(), is_first=True).start()
         await futures[-1]
 
     asyncio.run(run())

@@ -10,7 +10,7 @@ import pytest
 from dragoman.errors import EngineError, OverloadedError
 from dragoman.server.concurrency import for_each
 from dragoman.server.engine.jobs import Lane, Observer, Translate
-from dragoman.server.engine.queue import Caller, WorkQueue
+from dragoman.server.engine.queue import QUIET_ROWS, Caller, WorkQueue
 from dragoman.server.engine.scheduler import URGENT_WEIGHT, Scheduler
 
 LANE = Lane("model", Translate, urgent=False)
@@ -35,6 +35,24 @@ def test_callers_take_turns_and_cancelled_jobs_are_skipped():
     assert (take(queue, 2), take(queue, 9)) == ([1, 10], [2, 4])
 
 
+def test_a_few_rows_are_left_to_the_first_worker():
+    async def run():
+        queue, idle = WorkQueue(100, Observer()), Lane("another", Translate, urgent=False)
+        submit(queue, Caller(0), *range(QUIET_ROWS))
+        assert queue.lanes([], is_first=True) == {LANE}
+        assert queue.lanes([idle], is_first=False) == {idle}
+        second_worker = asyncio.create_task(asyncio.to_thread(queue.lanes, [], is_first=False))
+        await asyncio.sleep(0.05)
+        assert not second_worker.done()
+        (one_more,) = submit(queue, Caller(0), 99)
+        assert await second_worker == {LANE}
+        one_more.cancel()
+        await asyncio.sleep(0)
+        assert queue.is_quiet
+
+    asyncio.run(run())
+
+
 def test_the_largest_request_leaves_room_and_the_excess_is_refused():
     queue = WorkQueue(100, Observer())
     with queue.admit(10**6), queue.admit(10), pytest.raises(OverloadedError), queue.admit(10):
@@ -51,7 +69,7 @@ def test_closing_fails_every_job():
     queue = WorkQueue(100, Observer())
     with pytest.raises(EngineError):
         asyncio.run(wait())
-    assert not queue.lanes([])
+    assert not queue.lanes([], is_first=True)
 
 
 def test_models_share_time_equally_and_urgent_work_gets_more():

@@ -39,7 +39,7 @@ class Engine:
         """This many jobs in the queue keep every worker busy."""
         try:
             for backends in teams:  # One by one, since capturing a CUDA graph disturbs every other thread.
-                self._workers.append(worker := Worker(self.queue, backends, observer))
+                self._workers.append(worker := Worker(self.queue, backends, observer, is_first=not self._workers))
                 worker.start()
                 worker.ready.result()
         except BaseException:

@@ -18,6 +18,9 @@ LARGEST_SHARE = 0.85
 """No caller is charged more of the queue than this, so the largest request fits and leaves room for others."""
 MAX_PADDING = 4
 """Attention pads a group's jobs to the longest, which may make it this many times as large."""
+QUIET_ROWS = 8
+"""Up to this many rows in all, reading the weights is most of a step. They are then left to the first worker, which
+reads them once and has the idle cores to itself."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +35,8 @@ class WorkQueue:
         self.max_tokens = max_tokens
         self.admitted_tokens = self.callers = 0
         self._observer = observer
-        self._changed = threading.Condition()
+        self._lock, self._rows = threading.RLock(), 0
+        self._first_worker, self._other_workers = threading.Condition(self._lock), threading.Condition(self._lock)
         self._waiting: dict[Lane, OrderedDict[Caller, deque[tuple[Ticket, float]]]] = {}
         self._futures: dict[int, Future[Any]] = {}
         self._numbers = itertools.count()
@@ -44,7 +48,7 @@ class WorkQueue:
     def admit(self, tokens: int) -> Iterator[Caller]:
         """Holds room for a request of about this size, or refuses it at once."""
         caller = Caller(int(min(tokens, self.max_tokens * LARGEST_SHARE)))
-        with self._changed:
+        with self._lock:
             if self.admitted_tokens + caller.tokens > self.max_tokens:
                 raise OverloadedError("The queue is full. Try again shortly.")
             self.admitted_tokens += caller.tokens
@@ -52,22 +56,30 @@ class WorkQueue:
         try:
             yield caller
         finally:
-            with self._changed:
+            with self._lock:
                 self.admitted_tokens -= caller.tokens
                 self.callers -= 1
 
     def submit(self, caller: Caller, lane: Lane, job: Job) -> Future[Any]:
         """From an event loop. Cancelling the future drops the job, whether it is waiting or running."""
         ticket, future = Ticket(next(self._numbers), job), asyncio.get_running_loop().create_future()
-        future.add_done_callback(lambda _: self._futures.pop(ticket.number, None))
-        with self._changed:
+        rows = job.rows if isinstance(job, Translate) else QUIET_ROWS + 1  # A pair is bound by arithmetic.
+        with self._lock:
             if self._closed:
                 raise type(self._closed)(*self._closed.args)
-            self._futures[ticket.number] = future
+            self._futures[ticket.number], self._rows = future, self._rows + rows
             line = self._waiting.setdefault(lane, OrderedDict()).setdefault(caller, deque())
             line.insert(0 if isinstance(job, Translate) and job.is_retry else len(line), (ticket, time.monotonic()))
-            self._changed.notify()
+            self._first_worker.notify()
+            if not self.is_quiet:
+                self._other_workers.notify()
+        future.add_done_callback(lambda _: self._forget(ticket.number, rows))
         return future
+
+    def _forget(self, number: int, rows: int) -> None:
+        with self._lock:
+            del self._futures[number]
+            self._rows -= rows
 
     @property
     def jobs(self) -> int:
@@ -76,24 +88,33 @@ class WorkQueue:
 
     def close(self, reason: DragomanError) -> None:
         """Fails every job and stops the workers."""
-        with self._changed:
+        with self._lock:
             self._closed = self._closed or reason
-            self._changed.notify_all()
+            self._first_worker.notify_all()
+            self._other_workers.notify_all()
         self.finish((number, reason) for number in list(self._futures))
 
     # For workers
 
-    def lanes(self, running: Collection[Lane]) -> set[Lane]:
+    @property
+    def is_quiet(self) -> bool:
+        """Whether only the first worker should take jobs."""
+        return self._rows <= QUIET_ROWS
+
+    def lanes(self, running: Collection[Lane], is_first: bool) -> set[Lane]:
         """The lanes with work for a worker that has these running. It waits for some; none means stop."""
-        with self._changed:
-            self._changed.wait_for(lambda: running or self._waiting or self._closed)
-            return set() if self._closed else {*running, *self._waiting}
+        with self._lock:
+            while not self._closed:
+                if lanes := {*running, *(self._waiting if is_first or not self.is_quiet else ())}:
+                    return lanes
+                (self._first_worker if is_first else self._other_workers).wait()
+            return set()
 
     def take(self, lane: Lane, rows: int, tokens: int) -> list[Ticket]:
         """Jobs that fit in `rows`, from each caller in turn, until they make up `tokens`."""
         taken: list[Ticket] = []
         longest, cells = 0, MAX_PADDING * tokens
-        with self._changed:
+        with self._lock:
             callers = self._waiting.get(lane, OrderedDict())
             while callers and tokens > 0:
                 caller, line = next(iter(callers.items()))

@@ -18,13 +18,13 @@ log = logging.getLogger(__name__)
 
 
 class Worker(threading.Thread):
-    def __init__(self, queue: WorkQueue, backends: Mapping[str, Backend], observer: Observer) -> None:
+    def __init__(self, queue: WorkQueue, backends: Mapping[str, Backend], observer: Observer, is_first: bool) -> None:
         super().__init__(name="dragoman-worker", daemon=True)
         self.turn_started: float | None = None
         """None while it has nothing to do."""
         self.ready = Future[None]()
         self._queue, self._backends, self._observer = queue, backends, observer
-        self._scheduler = Scheduler()
+        self._scheduler, self._is_first = Scheduler(), is_first
         self._batches: dict[Lane, DecodeBatch] = {}
 
     def run(self) -> None:
@@ -36,18 +36,22 @@ class Worker(threading.Thread):
             return
         self.ready.set_result(None)
         try:
-            while lanes := self._queue.lanes([lane for lane, batch in self._batches.items() if batch.tickets]):
+            while lanes := self._queue.lanes(self._running, self._is_first):
                 lane = self._scheduler.choose(lanes)
                 self.turn_started = started = time.monotonic()
                 results = self._decode(lane) if lane.kind is Translate else self._force(lane)
                 self._scheduler.charge(lane, time.monotonic() - started)
-                if not any(batch.tickets for batch in self._batches.values()):
+                if not self._running:
                     self.turn_started = None
                 self._queue.finish(results)
         except Exception:
             log.exception("A worker died")
         finally:
             self._queue.close(EngineError("The engine has stopped."))
+
+    @property
+    def _running(self) -> list[Lane]:
+        return [lane for lane, batch in self._batches.items() if batch.tickets]
 
     def _batch(self, lane: Lane) -> DecodeBatch:
         if lane not in self._batches:
@@ -66,8 +70,9 @@ class Worker(threading.Thread):
                 results = batch.step(self._queue.abandoned(batch.tickets))
             return results
 
+        rows = batch.free_rows if self._is_first or not self._queue.is_quiet else 0
         try:
-            if tickets := self._queue.take(lane, batch.free_rows, backend.group_tokens):
+            if tickets := self._queue.take(lane, rows, backend.group_tokens):
                 return batch.join(tickets)
             return batch.step(self._queue.abandoned(batch.tickets)) if batch.tickets else []
         except Exception:
