@@ -77,7 +77,7 @@ WORKS = {
     "clients": Work("32 clients, greedy", (320, 640), partial(crowd, clients=32), (8, 32)),
     "lone": Work("One client, greedy", (50, 20), partial(crowd, clients=1), (1,)),
     "latency": Work("95th percentile at 70% load", (200, 400), tail_latency, (32,), "ms"),
-    "score": Work("/score", (400, 4000), score, (8, 16, 32)),
+    "score": Work("/score", (400, 4000), score, (4, 8, 16, 32)),
 }
 
 
@@ -129,7 +129,7 @@ def _compare(ours, peers, pairs, names, rounds, scale, on_gpu):
     for name in (name for name in WORKS if name in names or (name == "clients" and "latency" in names)):
         work = WORKS[name]
         measure = partial(work.measure, rate=0.7 * sustained) if name == "latency" else work.measure
-        settings = itertools.product(peers, (size * (16 if on_gpu else 1) for size in work.batch_sizes))
+        settings = itertools.product(peers, (size * (32 if on_gpu else 1) for size in work.batch_sizes))
         sides = [Side(f"{peer.layout}, batch {size}", peer, {"batch_size": size}) for peer, size in settings]
         trial = draw(work.sentences[on_gpu] // 3)
         measure(ours, trial)  # The peer's trials warm it up too.

@@ -29,6 +29,10 @@ class CacheShape(BaseModel, frozen=True):
     capacity: int
     """The most tokens in a source or a target."""
 
+    @property
+    def width(self) -> int:
+        return self.heads * self.head_size
+
     def names(self, kind: Literal["self", "cross"]) -> list[str]:
         """The step graph's inputs for one kind of attention: a key and a value plane for each layer."""
         return [f"{kind}_{part}.{layer}" for layer in range(self.layers) for part in ("key", "value")]

@@ -14,8 +14,8 @@ import torch
 from dragoman.model import hub
 from dragoman.model.families import load_checkpoint
 from dragoman.model.network import Transformer
-from dragoman.server.engine.cuda import COPY_CELLS, FEW_SOURCES
-from dragoman.server.engine.pool import STEP_ROWS
+from dragoman.server.engine.cuda import FEW_SOURCES
+from dragoman.server.engine.pool import COPY_CELLS, LIBRARY_BYTES, STEP_ROWS
 from tests.support.process import Server, dragoman
 from tests.support.text import SENTENCES
 
@@ -39,7 +39,7 @@ def fake_cuda(tmp_path_factory):
 def test_steps_are_captured_cleanly_and_then_only_replayed(fake_cuda, marian, tmp_path, family, capability, precision):
     log, model = tmp_path / "calls", marian if family == "marian" else "google-t5/t5-small"
     environment = fake_cuda | {"FAKE_CUDA_LOG": str(log), "FAKE_CUDA_SM": capability}
-    with Server(model, "--gpu-memory", 3.5 if family == "t5" else 0.1, env=environment) as server:
+    with Server(model, "--gpu-memory", 3.5 if family == "t5" else 0.6, env=environment) as server:
         (info,) = server.client.get("/models").json()["models"]
         assert (info["device"], info["precision"]) == ("cuda", precision)
         assert server.metric("model_info", device="cuda", precision=precision) == 1
@@ -64,6 +64,8 @@ def test_steps_are_captured_cleanly_and_then_only_replayed(fake_cuda, marian, tm
     # Each replay is waited for, since the host then reads and writes the memory that it used.
     assert re.fullmatch(r"(- GRAPH_LAUNCH .*\n- SYNC stream\n)+", short), "a short sentence needs only replays"
     assert "onnxruntime" not in server_log
+    taken = sum(map(int, re.findall(r"MALLOC device (\d+)", at_start + serving)))
+    assert taken + LIBRARY_BYTES < float(re.search(r"in about (\S+) GiB", server_log)[1]) * 2**30
     step_graphs = list(dict.fromkeys(re.findall(r"GRAPH_LAUNCH .*\n", at_start)))[-buckets:]
     assert sum(map(serving.count, step_graphs)) == steps > 0
 

@@ -116,6 +116,19 @@ def test_soak(folder):
         assert translator.engine.queue.jobs == 0
 
 
+def test_the_longest_work_stays_within_the_budget(card, tmp_path):
+    """Nothing else may be using the card."""
+    folder, budget = models.write_t5(tmp_path / "t5", TEXTS, length=512), 4
+    texts = [" ".join(["1"] * words) for words in range(1, 230, 6)] + TEXTS
+    free = cards.free_bytes(card.number)
+    with Translator(folder, device="cuda", gpu_memory=budget, cache_dir=tmp_path) as translator:
+        assert all(one["score"] < 0 for one in translator.score(texts, texts[::-1], "de")["scores"])
+        translator.translate(texts[:60], "de", format="raw", beam_size=2, alignment=True)
+        taken = (free - cards.free_bytes(card.number)) / 2**30
+    print(f"Took {taken:.2f} GiB")
+    assert budget / 2 < taken < budget
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs PyTorch's CUDA build")
 def test_train_and_serve(tmp_path):
     toy.train(*toy.write_corpus(tmp_path), *toy.RECIPE, "--device", "cuda", "--out", tmp_path / "model")

@@ -55,6 +55,8 @@ def run_pairs(backend: Backend, tickets: list[Ticket]) -> Results:
     """Scoring and alignment are teacher-forced, so they are done in one pass."""
     jobs = [cast(Pair, job) for _, job in tickets]
     pairs = [(job.source, job.target) for job in jobs]
+    if (half := len(pairs) // 2) and not backend.has_room(pairs):
+        return run_pairs(backend, tickets[:half]) + run_pairs(backend, tickets[half:])
     if isinstance(jobs[0], Align):
         grids = backend.run_pairs("align", pairs).mean(axis=1)  # [pairs, target, source]
         results = [grid[: len(job.target) - 1, : len(job.source)] for job, grid in zip(jobs, grids, strict=True)]

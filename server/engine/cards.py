@@ -57,6 +57,28 @@ def find() -> list[Card]:
     return usable
 
 
+def free_bytes(card: int) -> int:
+    runtime, free, total = ctypes.CDLL(LIBRARIES[0]), ctypes.c_size_t(), ctypes.c_size_t()
+    runtime.cudaSetDevice(card)
+    runtime.cudaMemGetInfo(ctypes.byref(free), ctypes.byref(total))
+    return free.value
+
+
+def allocate(card: int, size: int) -> "ctypes.Array[ctypes.c_byte]":
+    """Zeroed bytes on a card, which the host must not touch. ONNX Runtime would round them up to a power of two."""
+    runtime, address = ctypes.CDLL(LIBRARIES[0]), ctypes.c_void_p()
+    if status := (
+        runtime.cudaSetDevice(card)
+        or runtime.cudaMalloc(ctypes.byref(address), ctypes.c_size_t(size))
+        or runtime.cudaMemset(address, 0, ctypes.c_size_t(size))
+        or runtime.cudaDeviceSynchronize()
+    ):
+        raise SetupError(f"CUDA could not take {size / 2**30:.1f} GiB (error {status}). Lower --gpu-memory.")
+    memory = (ctypes.c_byte * size).from_address(address.value or 0)
+    weakref.finalize(memory, runtime.cudaFree, address).atexit = False
+    return memory
+
+
 def map_to_cards(array: Array) -> Array:
     """A copy in the host's memory that kernels read and write directly, at the same address."""
     runtime, address = ctypes.CDLL(LIBRARIES[0]), ctypes.c_void_p()
@@ -78,9 +100,7 @@ def _loads(library: str) -> bool:
 
 
 def _describe(runtime: ctypes.CDLL, number: int) -> Card:
-    major, minor, free, total = ctypes.c_int(), ctypes.c_int(), ctypes.c_size_t(), ctypes.c_size_t()
+    major, minor = ctypes.c_int(), ctypes.c_int()
     runtime.cudaDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, number)
     runtime.cudaDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, number)
-    runtime.cudaSetDevice(number)
-    runtime.cudaMemGetInfo(ctypes.byref(free), ctypes.byref(total))
-    return Card(number, (major.value, minor.value), free.value)
+    return Card(number, (major.value, minor.value), free_bytes(number))

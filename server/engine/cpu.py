@@ -56,6 +56,9 @@ class CpuBackend:
                 self._sessions[graph, threads] = runtime.open_on_cpu(path, threads, self._tables)
         return self._sessions[graph, threads]
 
+    def has_room(self, pairs: Sequence[tuple[list[int], list[int]]]) -> bool:
+        return True
+
     def run_pairs(self, graph: str, pairs: Sequence[tuple[list[int], list[int]]]) -> Array:
         return runtime.run(self.session(graph), runtime.pack_pairs(pairs))[0]
 

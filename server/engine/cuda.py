@@ -3,6 +3,7 @@
 What changes from one replay to the next lies in the host's memory, where kernels reach it with no call to copy it.
 """
 
+import ctypes
 from collections.abc import Sequence
 from functools import partial
 
@@ -14,12 +15,10 @@ from dragoman.bundle import CANDIDATES, Bundle
 from dragoman.errors import SetupError
 from dragoman.runtime import Array
 from dragoman.server.engine import cards
-from dragoman.server.engine.pool import GROUP_TOKENS, STEP_ROWS, Pool, runs
+from dragoman.server.engine.pool import ATTENTION_AREA, COPY_CELLS, GROUP_TOKENS, STEP_ROWS, Pool, runs
 from dragoman.server.engine.replay import EAGER, Replays, Tensor, run_options
 from dragoman.server.engine.search import Moves
 
-COPY_CELLS = (128, 512, 2048)
-"""A copy is padded to one of these, or made in parts."""
 FEW_SOURCES, SHORT_SOURCE = (1, 4, 16), 64
 """So few sources, of up to this many tokens, are padded to a captured shape: launches would take most of their time."""
 GRID_MULTIPLE = 8
@@ -35,8 +34,16 @@ class CudaBackend:
 
     def __init__(self, bundle: Bundle, card: int | None, rows: int) -> None:
         """With no card, the same graphs and buffers run on the CPU, which is how they are tested."""
-        self.bundle, self.rows, self.card = bundle, rows, card
+        self.bundle, self.rows, self.card, self.layout = bundle, rows, card, Pool(bundle, rows)
         self.sessions = {graph: self._open(graph) for graph in ("encoder", "step", "copy", "score", "align")}
+        # A session keeps each block of scratch memory that it outgrows, so each begins with its largest work.
+        longest = [0] * bundle.manifest.cache.capacity
+        self.run_pairs("score", [([0], [0] * 9)] * (self.layout.scored_tokens // 8))
+        self.run_pairs("align", [(longest, longest)])
+
+    def has_room(self, pairs: Sequence[tuple[list[int], list[int]]]) -> bool:
+        area = len(pairs) * max(len(side) for pair in pairs for side in pair) ** 2
+        return area <= ATTENTION_AREA and sum(len(target) - 1 for _, target in pairs) <= self.layout.scored_tokens
 
     def run_pairs(self, graph: str, pairs: Sequence[tuple[list[int], list[int]]]) -> Array:
         return runtime.run(self.sessions[graph], runtime.pack_pairs(pairs, GRID_MULTIPLE))[0]
@@ -52,6 +59,7 @@ class CudaBackend:
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         settings = {
             "device_id": self.card,
+            "arena_extend_strategy": "kSameAsRequested",
             "enable_cuda_graph": int(graph not in ("score", "align")),
             "enable_cudnn": 0,  # Or the kernels would depend on whether it happens to be installed.
             "sdpa_kernel": _EFFICIENT_OR_PLAIN_ATTENTION,
@@ -68,8 +76,9 @@ class CudaRunner:
         self.rows, self._manifest, sessions = backend.rows, backend.bundle.manifest, backend.sessions
         self._place = ("cpu", 0) if backend.card is None else ("cuda", backend.card)
         share = np.copy if backend.card is None else cards.map_to_cards
-        self._layout = layout = Pool(backend.bundle, backend.rows)
-        self._pool = self._upload(np.zeros((layout.cells, layout.cell_bytes // 8), np.int64))
+        self._layout = layout = backend.layout
+        size = layout.cells * layout.cell_bytes
+        self._pool = (ctypes.c_byte * size)() if backend.card is None else cards.allocate(backend.card, size)
 
         self._encoder, self._eagerly = sessions["encoder"], run_options(EAGER)
         self._columns = min(SHORT_SOURCE, self._manifest.cache.capacity)
@@ -145,24 +154,26 @@ class CudaRunner:
         return inputs | {"memory": self._memory(size * self._columns)}
 
     def _copy_tensors(self, strides: OrtValue, size: int) -> dict[str, Tensor]:
-        on_card = {"pool": self._pool, "strides": strides}
-        tensors = {name: Tensor(*self._place, np.int64, one.shape(), one.data_ptr()) for name, one in on_card.items()}
-        return tensors | {"cells": Tensor.over(self._cells[size], self._place)}
+        return {
+            "pool": self._in_pool(0, self._layout.cells, self._layout.cell_bytes // 8)._replace(element_type=np.int64),
+            "strides": Tensor(*self._place, np.int64, strides.shape(), strides.data_ptr()),
+            "cells": Tensor.over(self._cells[size], self._place),
+        }
 
     def _step_tensors(self, size: int) -> dict[str, Tensor]:
         cache, shared = self._manifest.cache, {"rows": self._inputs, "candidates": self._candidates}
         planes = {
-            name: self._in_pool(plane * self._layout.plane_cells, size, cache.capacity, cache.heads * cache.head_size)
+            name: self._in_pool(plane * self._layout.plane_cells, size, cache.capacity, cache.width)
             for plane, name in enumerate([*cache.names("self"), *cache.names("cross")])
         }
         return planes | {name: Tensor.over(array[:size], self._place) for name, array in shared.items()}
 
     def _memory(self, tokens: int) -> Tensor:
         layout, cache = self._layout, self._manifest.cache
-        return self._in_pool(layout.staging, tokens, layout.planes * cache.heads * cache.head_size)
+        return self._in_pool(layout.staging, tokens, layout.planes * cache.width)
 
     def _in_pool(self, cell: int, *shape: int) -> Tensor:
-        address = self._pool.data_ptr() + cell * self._layout.cell_bytes
+        address = ctypes.addressof(self._pool) + cell * self._layout.cell_bytes
         return Tensor(*self._place, _ONNX_TYPES[self._manifest.precision], shape, address)
 
     def _upload(self, array: Array) -> OrtValue:

@@ -22,7 +22,13 @@ log = logging.getLogger(__name__)
 
 STEP_ROWS = (1, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
 """A step is padded to one of these numbers of rows."""
+COPY_CELLS = (128, 512, 2048)
+"""A copy is padded to one of these, or made in parts."""
 GROUP_TOKENS = 2048
+ATTENTION_AREA = 512**2
+"""Of the pairs that are scored or aligned at a time: their number, times the square of the longest side."""
+SCRATCH_CELLS, SCRATCH_GRIDS, LIBRARY_BYTES = 200_000, 60, 400 << 20
+"""Measured: the layers' states and attention over whole sequences, and what cuBLAS takes for a model's sessions."""
 DEFAULT_SHARE, DEFAULT_BYTES = 0.5, 16 << 30
 """Of a card's free memory, unless a budget is given."""
 MAX_POOL_WORDS = 2**31 - 1  # Gather counts in 32 bits.
@@ -81,17 +87,25 @@ class Pool(NamedTuple):
     @property
     def cell_bytes(self) -> int:
         manifest = self.bundle.manifest
-        return manifest.cache.heads * manifest.cache.head_size * (4 if manifest.precision == "fp32" else 2)
+        return manifest.cache.width * (4 if manifest.precision == "fp32" else 2)
 
     @property
     def fits_gather(self) -> bool:
         return self.cells * self.cell_bytes // 8 <= MAX_POOL_WORDS
 
     @property
+    def scored_tokens(self) -> int:
+        """The most target tokens to score at a time. Their logits are the largest scratch, so it follows the budget."""
+        return max(self.rows * 5 // 2, self.bundle.manifest.cache.capacity)
+
+    @property
     def bytes_in_all(self) -> int:
-        """An estimate. Each session holds its own weights, and the largest scratch is a few copies of the logits."""
-        logits = 4 * len(self.bundle.tokenizer.vocabulary.pieces) * (3 * self.rows + 2 * GROUP_TOKENS)
-        return self.cells * self.cell_bytes * 9 // 8 + 3 * (self.bundle.folder / WEIGHTS).stat().st_size + logits
+        """An estimate, which the tests hold to be on the safe side. Each session has its own copy of the weights."""
+        manifest, weights = self.bundle.manifest, (self.bundle.folder / WEIGHTS).stat().st_size
+        logits = 4 * len(self.bundle.tokenizer.vocabulary.pieces) * (3 * self.rows + 2 * self.scored_tokens)
+        states = SCRATCH_CELLS + COPY_CELLS[-1] * self.planes
+        attention = SCRATCH_GRIDS * ATTENTION_AREA * manifest.cache.heads * self.cell_bytes // manifest.cache.width
+        return (self.cells + states) * self.cell_bytes + 3 * weights + logits + attention + LIBRARY_BYTES
 
 
 def runs(starts: Array, lengths: Array) -> Array:

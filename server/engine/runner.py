@@ -39,5 +39,8 @@ class Backend(Protocol):
     def runner(self) -> Runner:
         """Called on the thread that will use it."""
 
+    def has_room(self, pairs: Sequence[tuple[list[int], list[int]]]) -> bool:
+        """Whether these can run together. One pair always can."""
+
     def run_pairs(self, graph: str, pairs: Sequence[tuple[list[int], list[int]]]) -> Array:
         """Runs a teacher-forced graph, which uses no caches."""
