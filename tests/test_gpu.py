@@ -1,5 +1,6 @@
 """On a real GPU, with no network. `benchmarks/gpu.sh` runs these."""
 
+import gc
 import random
 from concurrent.futures import ThreadPoolExecutor
 from statistics import mean
@@ -120,6 +121,7 @@ def test_the_longest_work_stays_within_the_budget(card, tmp_path):
     """Nothing else may be using the card."""
     folder, budget = models.write_t5(tmp_path / "t5", TEXTS, length=512), 4
     texts = [" ".join(["1"] * words) for words in range(1, 230, 6)] + TEXTS
+    gc.collect()  # What earlier tests held.
     free = cards.free_bytes(card.number)
     with Translator(folder, device="cuda", gpu_memory=budget, cache_dir=tmp_path) as translator:
         assert all(one["score"] < 0 for one in translator.score(texts, texts[::-1], "de")["scores"])
