@@ -28,7 +28,7 @@ GROUP_TOKENS = 2048
 ATTENTION_AREA = 512**2
 """Of the pairs that are scored or aligned at a time: their number, times the square of the longest side."""
 SCRATCH_CELLS, SCRATCH_GRIDS, LIBRARY_BYTES = 200_000, 60, 400 << 20
-"""Measured: the layers' states and attention over whole sequences, and what cuBLAS takes for a model's sessions."""
+"""Allowances for states and attention over whole sequences, and for what cuBLAS takes in a model's sessions."""
 DEFAULT_SHARE, DEFAULT_BYTES = 0.5, 16 << 30
 """Of a card's free memory, unless a budget is given."""
 MAX_POOL_WORDS = 2**31 - 1  # Gather counts in 32 bits.
