@@ -47,6 +47,7 @@ def test_steps_are_captured_cleanly_and_then_only_replayed(fake_cuda, marian, tm
         at_start = log.read_text()
         assert server.post("/translate", text=SENTENCES[:3], target="de", format="raw", beam_size=2).is_success
         short = log.read_text().removeprefix(at_start)
+        assert server.post("/translate", text=SENTENCES[0], target="de", alignment=True).is_success
         # In `raw` the made-up output is aligned whatever it is. Many sources take another way through the encoder.
         assert server.post("/translate", text=["One."] * 40, target="de", format="raw", alignment=True).is_success
         assert server.post("/score", text="One.", translation="Eins.", target="de").is_success
