@@ -14,7 +14,7 @@ import typer
 from dragoman import DEFAULT_MODEL, Translator, runtime
 from dragoman.bundle import CANDIDATES
 from dragoman.export.graph import Graph, WeightFile
-from dragoman.export.quantize import integer_product
+from dragoman.export.quantize import Int8Matrix
 from dragoman.files import read_lines
 from dragoman.server.engine.jobs import Lane, Observer, Translate
 from dragoman.server.engine.queue import Caller, WorkQueue
@@ -64,7 +64,7 @@ def product_limit():
         with Path(folder, "weights").open("wb") as file:
             graph = Graph("product", WeightFile(file))
             x, matrix = graph.input("x", np.float32, [None, 512]), np.ones((512, 2048), np.float32)
-            graph.output("y", integer_product(graph, x, 1, 0, "matrix", lambda: matrix))
+            graph.output("y", Int8Matrix(graph, "matrix", lambda: matrix).with_fixed_scale(x, 1))
             graph.save()
         session, feed, times = runtime.open_on_cpu(Path(folder, "product.onnx"), 1), {"x": matrix[:192, :512]}, []
     for _ in range(100):

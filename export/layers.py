@@ -5,13 +5,14 @@ States are [tokens, width]. How a token finds the others is left to the attentio
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
 
 from dragoman.bundle import Device, Precision
 from dragoman.export.graph import Graph, Value
-from dragoman.export.quantize import int8_product
+from dragoman.export.quantize import MIDDLE, Int8Matrix
 from dragoman.model import positions
 from dragoman.model.checkpoint import Checkpoint
 from dragoman.model.config import Side
@@ -23,9 +24,15 @@ HIDDEN = -1e4
 
 Attend = Callable[[int, Value], Value]
 """From a layer's number and its projections (query, key and value side by side, or the query alone) to mixed values."""
-_Change = tuple[Value, Value | None]
-"""A product, and the bias that is still to be added to it."""
 _QKV = ("query", "key", "value")
+
+
+class Product(NamedTuple):
+    """values * row_scales + bias, left undone so that the next operator may absorb a part."""
+
+    values: Value
+    row_scales: Value | None = None
+    bias: Value | None = None
 
 
 class Layers:
@@ -34,11 +41,13 @@ class Layers:
         self.device, self.int8, self.dtype = device, precision == "int8", FLOAT_TYPES[precision]
         self.linear_inputs: dict[tuple[str, ...], Value] = {}
         """What each product reads, by the names of its layers."""
+        self._middles: dict[Side, Value] = {}
 
     def stack(
         self, side: Side, tokens: Value, places: Value, attend: Attend, attend_to_source: Attend | None = None
     ) -> Value:
-        sublayers: dict[str, Callable[[str, Value], _Change]] = {}
+        self._middles[side] = self.graph.op("Expand", MIDDLE, self.graph.op("Shape", self.graph.reshape(tokens, -1, 1)))
+        sublayers: dict[str, Callable[[Side, str, Value], Product]] = {}
         for layer in range(self.config.layers(side)):
             name = f"{side}.layers.{layer}"
             sublayers[f"{name}.self_attention"] = partial(self._attention, partial(attend, layer), _QKV)
@@ -53,13 +62,13 @@ class Layers:
         if self.config.norm_first:
             x, norms = self._norm(norms[0], states), [*norms[1:], f"{side}.norm"]
         for (name, sublayer), norm in zip(sublayers.items(), norms, strict=True):
-            states, x = self._add_and_norm(norm, states, *sublayer(name, x))
+            states, x = self._add_and_norm(norm, states, sublayer(side, name, x))
         return x
 
     def memory(self, encoded: Value, layers: range) -> Value:
         """The keys and values that these decoder layers read from the source, side by side."""
         names = [f"decoder.layers.{layer}.cross_attention.{part}" for layer in layers for part in ("key", "value")]
-        return self.linear(encoded, *names)
+        return self._linear("encoder", encoded, *names)
 
     def offset_bias(self, side: Side, offsets: Array) -> Array:
         """[heads or 1, *offsets.shape]: what self-attention adds for a key at each offset from its query."""
@@ -69,14 +78,17 @@ class Layers:
             bias = bias + self.checkpoint.weight(f"{side}.relative_bias.weight").T[:, buckets]
         return bias
 
-    def linear(self, x: Value, *names: str) -> Value:
-        """One product for all the named layers, whose outputs come side by side."""
-        return self._add_bias(*self._weigh(x, *names))
-
-    def product(self, x: Value, name: str, matrix: Callable[[], Array], rectify: bool = False) -> Value:
+    def product(self, side: Side, x: Value, name: str, matrix: Callable[[], Array], rectify: bool = False) -> Product:
+        """`x @ matrix`, or `relu(x) @ matrix`, where `x` has a row for each of that side's tokens."""
         if self.int8:
-            return int8_product(self.graph, x, name, matrix, rectify)
-        return self.graph.op("MatMul", self.graph.op("Relu", x) if rectify else x, self.floats(name, matrix))
+            middles = None if rectify else self._middles[side]
+            return Product(*Int8Matrix(self.graph, name, matrix).with_row_scales(x, middles))
+        return Product(self.graph.op("MatMul", self.graph.op("Relu", x) if rectify else x, self.floats(name, matrix)))
+
+    def finish(self, product: Product) -> Value:
+        values, row_scales, bias = product
+        values = self.graph.op("Mul", values, row_scales) if row_scales else values
+        return self.graph.op("Add", values, bias) if bias else values
 
     def floats(self, name: str, make: Callable[[], Array] | None = None) -> Value:
         """A weight in the graph's floating-point type: the checkpoint's own, unless `make` computes it."""
@@ -100,27 +112,30 @@ class Layers:
             return op("Add", states, op("Gather", self.floats(f"{side}.positions.weight"), places))
         return states
 
-    def _weigh(self, x: Value, *names: str, rectify: bool = False) -> _Change:
+    def _weigh(self, side: Side, x: Value, *names: str, rectify: bool = False) -> Product:
+        """One product for all the named layers, whose outputs come side by side."""
+
         def joined(kind: str) -> Array:
             return np.concatenate([self.checkpoint.weight(f"{name}.{kind}") for name in names]).T
 
         label, self.linear_inputs[names] = "+".join(names), x
-        y = self.product(x, label, partial(joined, "weight"), rectify)
-        return y, self.floats(f"{label}.bias", partial(joined, "bias")) if self.config.biases else None
+        product = self.product(side, x, label, partial(joined, "weight"), rectify)
+        bias = self.floats(f"{label}.bias", partial(joined, "bias")) if self.config.biases else None
+        return product._replace(bias=bias)
 
-    def _add_bias(self, y: Value, bias: Value | None) -> Value:
-        return self.graph.op("Add", y, bias) if bias else y
+    def _linear(self, side: Side, x: Value, *names: str) -> Value:
+        return self.finish(self._weigh(side, x, *names))
 
-    def _add_and_norm(self, name: str, states: Value, y: Value, bias: Value | None) -> tuple[Value, Value]:
+    def _add_and_norm(self, name: str, states: Value, change: Product) -> tuple[Value, Value]:
         """The new states, and the next sublayer's input."""
         graph, config = self.graph, self.config
         if self.device == "cuda":  # A launch costs more than its arithmetic, and this is one for three.
             kind = "SkipSimplifiedLayerNormalization" if config.norm == "rms" else "SkipLayerNormalization"
-            operands = (y, states, *self._norm_weights(name), bias)
+            operands = (change.values, states, *self._norm_weights(name), change.bias)
             x, *unused, total = graph.multi_op(f"com.microsoft.{kind}", 4, *operands, epsilon=config.norm_epsilon)
             graph.omit(*unused, *([] if config.norm_first else [total]))
         else:
-            total = graph.op("Add", self._add_bias(y, bias), states)
+            total = graph.op("Add", self.finish(change), states)
             x = self._norm(name, total)
         return total if config.norm_first else x, x
 
@@ -132,17 +147,22 @@ class Layers:
         parts = ("weight",) if self.config.norm == "rms" else ("weight", "bias")
         return [self.floats(f"{name}.{part}") for part in parts]
 
-    def _attention(self, attend: Callable[[Value], Value], parts: tuple[str, ...], name: str, x: Value) -> _Change:
-        return self._weigh(attend(self.linear(x, *(f"{name}.{part}" for part in parts))), f"{name}.out")
+    def _attention(
+        self, attend: Callable[[Value], Value], parts: tuple[str, ...], side: Side, name: str, x: Value
+    ) -> Product:
+        return self._weigh(side, attend(self._linear(side, x, *(f"{name}.{part}" for part in parts))), f"{name}.out")
 
-    def _feed_forward(self, name: str, x: Value) -> _Change:
+    def _feed_forward(self, side: Side, name: str, x: Value) -> Product:
         if self.config.gated:
-            gate, up = self.graph.split(self.linear(x, f"{name}.gate", f"{name}.up"), 2)
-            return self._weigh(self.graph.op("Mul", self._activate(gate), up), f"{name}.down")
-        hidden = self.linear(x, f"{name}.up")
-        if self.config.activation == "relu":
-            return self._weigh(hidden, f"{name}.down", rectify=True)
-        return self._weigh(self._activate(hidden), f"{name}.down")
+            gate, up = self.graph.split(self._linear(side, x, f"{name}.gate", f"{name}.up"), 2)
+            return self._weigh(side, self.graph.op("Mul", self._activate(gate), up), f"{name}.down")
+        hidden = self._weigh(side, x, f"{name}.up")
+        if self.config.activation != "relu":
+            return self._weigh(side, self._activate(self.finish(hidden)), f"{name}.down")
+        if hidden.bias or not hidden.row_scales:
+            return self._weigh(side, self.finish(hidden), f"{name}.down", rectify=True)
+        down = self._weigh(side, hidden.values, f"{name}.down", rectify=True)  # A scale passes through a ReLU.
+        return down._replace(row_scales=self.graph.op("Mul", down.row_scales, hidden.row_scales))
 
     def _activate(self, x: Value) -> Value:
         match self.config.activation:

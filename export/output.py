@@ -45,7 +45,7 @@ class OutputLayer:
             states = graph.op("Div", graph.op("Sub", states, mean), balance)
             matrix, bias = matrix * balance[:, None], bias + mean @ matrix
         if layers.dtype == np.float32:
-            logits = layers.product(states, "output.matrix", lambda: matrix)
+            logits = layers.finish(layers.product("decoder", states, "output.matrix", lambda: matrix))
         else:  # 16-bit logits would tie, so this one product is in fp32.
             logits = graph.op(
                 "MatMul", graph.cast(states, np.float32), graph.weights.add("output.matrix", lambda: matrix)

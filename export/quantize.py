@@ -8,6 +8,9 @@ import numpy as np
 from dragoman.export.graph import Graph, Operand, Value, ints
 from dragoman.runtime import Array
 
+MIDDLE = np.uint8(128)
+"""Stands for 0 in a signed input, since the fast kernels take uint8."""
+
 
 def quantize_columns(matrix: Array) -> tuple[Array, Array]:
     """[inputs, outputs] floats as int8, with a scale for each column.
@@ -21,24 +24,35 @@ def quantize_columns(matrix: Array) -> tuple[Array, Array]:
     return np.rint(matrix / scales).astype(np.int8), scales.astype(np.float32)
 
 
-def integer_product(
-    graph: Graph, x: Value, step: float, zero: int, name: str, matrix: Callable[[], Array], bias: Operand = None
-) -> Value:
-    """`x @ matrix + bias`, with `x` rounded to multiples of `step` and stored as uint8 around `zero`."""
-    quantized = cache(lambda: quantize_columns(matrix()))
-    weight = graph.weights.add(f"{name}.int8", lambda: quantized()[0])
-    scales = graph.weights.add(f"{name}.scales", lambda: quantized()[1])
-    x = graph.op("QuantizeLinear", x, np.float32(step), np.uint8(zero))
-    return graph.op(
-        "com.microsoft.MatMulIntegerToFloat", x, weight, np.float32(step), scales, np.uint8(zero), None, bias
-    )
+class Int8Matrix:
+    """An [inputs, outputs] matrix in the weight file, and the ways to multiply by it."""
 
+    def __init__(self, graph: Graph, name: str, matrix: Callable[[], Array]) -> None:
+        quantized = cache(lambda: quantize_columns(matrix()))
+        self._graph = graph
+        self._weights = graph.weights.add(f"{name}.int8", lambda: quantized()[0])
+        self._scales = graph.weights.add(f"{name}.scales", lambda: quantized()[1])
 
-def int8_product(graph: Graph, x: Value, name: str, matrix: Callable[[], Array], rectify: bool) -> Value:
-    """`x @ matrix`, or `relu(x) @ matrix`. Each row has its own scale, so one user's text never changes another's."""
-    if rectify:  # Rounding to unsigned values is the ReLU.
-        peaks, step, zero = graph.op("Relu", graph.op("ReduceMax", x, ints(-1))), 1 / 255, 0
-    else:
-        peaks, step, zero = graph.op("ReduceMax", graph.op("Abs", x), ints(-1)), 1 / 127, 128
-    # A peak of 0 makes NaNs, which round to some integer and are then multiplied by that 0.
-    return graph.op("Mul", integer_product(graph, graph.op("Div", x, peaks), step, zero, name, matrix), peaks)
+    def with_fixed_scale(self, x: Value, step: float, bias: Operand = None) -> Value:
+        """`x @ matrix + bias`, with `x` rounded to multiples of `step`."""
+        return self._multiply(self._graph.op("QuantizeLinear", x, np.float32(step), MIDDLE), step, MIDDLE, bias)
+
+    def with_row_scales(self, x: Value, middles: Value | None) -> tuple[Value, Value]:
+        """`x @ matrix`, and the [rows, 1] scales that it is still to be multiplied by.
+
+        Each row has its own, so one user's text never changes another's. `middles` is `MIDDLE` for each row. Without it
+        `x` is rounded to unsigned values, which is a ReLU.
+        """
+        op, width = self._graph.op, self._graph.weights.tensors[self._weights].dims[0]
+        if middles:
+            peaks, levels, zero = op("ReduceMax", op("Abs", x), ints(-1)), 127, MIDDLE
+        else:
+            peaks, levels, zero = op("Relu", op("ReduceMax", x, ints(-1))), 255, np.uint8(0)
+        # A scale of 0 makes NaNs, which round to some integer and are then multiplied by that 0.
+        scales = op("Mul", peaks, np.float32(1 / levels))
+        rounded = op("QuantizeLinear", x, scales, middles, axis=1, block_size=width)  # Faster than with `axis=0`.
+        return self._multiply(rounded, 1, zero), scales
+
+    def _multiply(self, rounded: Value, step: float, zero: np.uint8, bias: Operand = None) -> Value:
+        operands = (rounded, self._weights, np.float32(step), self._scales, zero, None, bias)
+        return self._graph.op("com.microsoft.MatMulIntegerToFloat", *operands)

@@ -13,7 +13,7 @@ from dragoman.bundle import CANDIDATES
 from dragoman.export.graph import Value, ints
 from dragoman.export.layers import HIDDEN, Layers
 from dragoman.export.output import OutputLayer
-from dragoman.export.quantize import integer_product
+from dragoman.export.quantize import Int8Matrix
 from dragoman.runtime import Array
 
 GROUP_SIZE = 8
@@ -53,7 +53,7 @@ class Screen:
             "MatMul", op("Sub", states, self.mean), layers.floats("screen.projection", lambda: self.projection)
         )
         bias = layers.floats("screen.bias", lambda: self.bias)
-        rough = integer_product(graph, projected, STATE_RANGE / 127, 128, "screen", lambda: self.matrix, bias)
+        rough = Int8Matrix(graph, "screen", lambda: self.matrix).with_fixed_scale(projected, STATE_RANGE / 127, bias)
         rough = graph.reshape(rough, 0, GROUP_SIZE, groups)
         peaks = op("ReduceMax", rough, ints(1), keepdims=0)  # [rows, groups]
         chosen = graph.multi_op("TopK", 2, peaks, ints(SHORTLIST), sorted=0)[1]  # [rows, SHORTLIST]

@@ -8,7 +8,7 @@ import torch
 
 from dragoman import runtime
 from dragoman.export.graph import Graph, WeightFile
-from dragoman.export.quantize import integer_product, quantize_columns
+from dragoman.export.quantize import Int8Matrix, quantize_columns
 from dragoman.model.network import Transformer
 from dragoman.model.training.vocabulary import START_ID
 from dragoman.server.engine.cpu import CpuBackend
@@ -102,8 +102,8 @@ def test_int8_products_cannot_saturate_without_vnni(tmp_path):
     with (tmp_path / "weights").open("wb") as file:
         graph = Graph("product", WeightFile(file))
         x = graph.input("x", np.float32, [None, 64])
-        graph.output("y", integer_product(graph, x, 1, 0, "w", partial(np.array, matrix)))
+        graph.output("y", Int8Matrix(graph, "w", partial(np.array, matrix)).with_fixed_scale(x, 1))
         graph.save()
-    largest = np.full((5, 64), 255, np.float32)
+    largest = np.full((5, 64), 127, np.float32)  # Stored as 255.
     (found,) = runtime.run(runtime.open_on_cpu(tmp_path / "product.onnx", 1), {"x": largest})
     np.testing.assert_allclose(found, largest @ weights * scales, rtol=1e-5)
