@@ -14,7 +14,7 @@ from dragoman.errors import TooLargeError
 from dragoman.files import read_lines
 from dragoman.server.channel import SentenceModel
 from dragoman.server.text.alignment import Attention
-from dragoman.server.text.attempts import Draft
+from dragoman.server.text.drafts import Draft
 from dragoman.server.text.rendition import Cost
 from tests.support.process import Server, dragoman
 

@@ -89,7 +89,7 @@ def alignment(pairs: Path, gold: Path, model: str = DEFAULT_MODEL):
     """The error rate on tokenized `English ||| French` lines, whose French is forced on the model."""
     from dragoman.server.channel import Channel
     from dragoman.server.text.alignment import link_words, strongest
-    from dragoman.server.text.attempts import Draft
+    from dragoman.server.text.drafts import Draft
 
     async def align(channel, source, target):
         tokens = channel.tokenizer.target.encode(target)

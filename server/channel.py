@@ -1,6 +1,9 @@
 """One request's way to one model: text in, jobs to the engine, text out."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from statistics import fmean
 
 from dragoman.bundle import CANDIDATES, Bundle
 from dragoman.errors import TooLargeError
@@ -10,13 +13,16 @@ from dragoman.server.engine.queue import Caller
 from dragoman.server.routing import Leg
 from dragoman.server.schemas import PairScore, TranslateRequest
 from dragoman.server.text.alignment import Attention
-from dragoman.server.text.attempts import Draft
+from dragoman.server.text.drafts import Draft
 from dragoman.server.text.letters import UNKNOWN
 from dragoman.server.text.rendition import Cost
+from dragoman.tokenizer import Prompt
 
 MAX_SENTENCE_TOKENS = 150
 """Models were trained on sentences. Well before their limit they begin to leave parts out."""
 RETRY_BEAM = 4
+LEAD = "(1)"
+"""It suits any language. A model that has copied it is attending to the text, and seldom stops."""
 MAX_TOKEN_CHARACTERS = 32
 
 
@@ -26,6 +32,16 @@ class Channel:
         self.prompt, self.leg = self.tokenizer.prompt(leg.source, leg.target), leg
         self._engine, self._caller, self._is_urgent = engine, caller, is_urgent
         self._measured: dict[str, list[int]] = {}
+
+    def with_lead(self) -> "Channel":
+        """This one, but that `LEAD` goes before each text, and the model is made to begin by copying it."""
+        led, tokenizer = copy(self), self.tokenizer
+        led.prompt = Prompt(
+            encoder=(*self.prompt.encoder, *tokenizer.source.encode(LEAD)),
+            decoder=(*self.prompt.decoder, *tokenizer.target.encode(LEAD)),
+        )
+        led._measured = {}
+        return led
 
     def encode(self, text: str) -> list[int]:
         if measured := self._measured.pop(text, None):
@@ -55,6 +71,10 @@ class Channel:
         places = self.tokenizer.source.spans(text), self.tokenizer.decoded_spans(draft.tokens, UNKNOWN)[: len(written)]
         return Attention(weights[skipped:, len(self.prompt.encoder) : -1], *places)
 
+    async def log_probs(self, source: list[int], written: Sequence[int]) -> list[float]:
+        job = Score(source, [*self.prompt.decoder, *written])
+        return (await self._engine.run(self._caller, self.leg.model, job, self._is_urgent))[-len(written) :].tolist()
+
     async def score(self, text: str, translation: str, with_tokens: bool) -> PairScore:
         reach = MAX_TOKEN_CHARACTERS * self.capacity  # What is longer cannot fit, and is not worth tokenizing.
         vocabulary, source = self.tokenizer.vocabulary, self.encode(text[:reach])
@@ -70,10 +90,7 @@ class Channel:
         if vocabulary.unknown_id in source or vocabulary.unknown_id in written:
             message = "Some characters are not in the model's vocabulary, and were scored as unknown."
             result["warnings"].append({"code": "unknown_character", "message": message})
-        job = Score(source, [*self.prompt.decoder, *written])
-        log_probs = (await self._engine.run(self._caller, self.leg.model, job, self._is_urgent))[
-            -len(written) :
-        ].tolist()
+        log_probs = await self.log_probs(source, written)
         if with_tokens:
             pieces = (vocabulary.pieces[token] for token in written)
             result["tokens"] = [{"token": a, "log_prob": b} for a, b in zip(pieces, log_probs, strict=True)]
@@ -83,11 +100,12 @@ class Channel:
 
 @dataclass
 class SentenceModel:
-    """A channel and a request's options, as `text.attempts` wants them."""
+    """A channel and a request's options, as a `text.drafts.Model`."""
 
     channel: Channel
     request: TranslateRequest
     alternatives: int
+    is_led: bool = False
 
     def __post_init__(self) -> None:
         self.tokenizer, self.target_language = self.channel.tokenizer, self.channel.leg.target.partition("-")[0]
@@ -98,6 +116,12 @@ class SentenceModel:
     async def judge(self, text: str, beginning: str) -> float:
         tokens = (await self.channel.score(text, beginning, with_tokens=True))["tokens"] or []
         return sum(token["log_prob"] for token in tokens[:-1])
+
+    def with_lead(self) -> "SentenceModel":
+        return replace(self, channel=self.channel.with_lead(), is_led=True)
+
+    async def score_blind(self, draft: Draft) -> float:
+        return fmean(await self.channel.log_probs(self.channel.encode("..."), draft.tokens))
 
     def fits(self, text: str) -> bool:
         return self.channel.measure(text) <= min(self.channel.capacity * 2 // 3, MAX_SENTENCE_TOKENS)
@@ -116,7 +140,7 @@ class SentenceModel:
             beam_size=min(max(beam_size + 2, RETRY_BEAM), CANDIDATES) if retries else beam_size,
             length_penalty=request.length_penalty,
             keep_all=retries > (beam_size == 1) or self.alternatives > 0,  # After greedy, a plain beam often does.
-            is_retry=retries > 0,
+            is_retry=retries > 0 or self.is_led,
         )
         return [
             Draft(self.tokenizer.decode(tokens, UNKNOWN), Cost(len(source), len(tokens), log_prob), complete, tokens)

@@ -14,9 +14,11 @@ from hypothesis import strategies as st
 
 from dragoman.model.training.vocabulary import learn_tokenizer
 from dragoman.server.text.alignment import Attention
-from dragoman.server.text.attempts import Draft, translate_sentence
+from dragoman.server.text.attempts import translate_sentence
 from dragoman.server.text.capitals import find_shouting
+from dragoman.server.text.checks import Fault, find_faults
 from dragoman.server.text.document import Document
+from dragoman.server.text.drafts import Draft
 from dragoman.server.text.glossary import Glossary
 from dragoman.server.text.markup import TagRules
 from dragoman.server.text.output import Writer
@@ -31,8 +33,12 @@ def ascii_tokenizer():
 class MadeUpModel:
     target_language, alternatives = "de", 0
 
-    def __init__(self, rewrite, seed=0):
+    def __init__(self, rewrite, seed=0, is_led=False):
         self.tokenizer, self._rewrite, self._random = ascii_tokenizer(), rewrite, random.Random(seed)
+        self.is_led = is_led
+
+    def with_lead(self):
+        return MadeUpModel(self._rewrite, self._random.random(), is_led=True)
 
     def fits(self, text):
         return len(text) < 150
@@ -42,6 +48,9 @@ class MadeUpModel:
 
     async def judge(self, text, beginning):
         return -self._random.random()
+
+    async def score_blind(self, draft):
+        return self._random.choice([-1, -9, -9])  # A third of its drafts seem invented.
 
     async def attend(self, text, draft):
         read, written = ([word.span() for word in re.finditer(r"\S+", side)] for side in (text, draft.text))
@@ -153,3 +162,29 @@ def test_a_pivot_keeps_a_term_beside_other_spans():
 
 def test_an_acronym_in_a_script_without_capitals_is_not_shouting():
     assert find_shouting("我很喜欢看NBA比赛。", [], ascii_tokenizer().source) == []
+
+
+def test_an_invention_that_no_try_mends_gets_a_warning():
+    class Inventor(MadeUpModel):
+        def with_lead(self):
+            return Inventor(self._rewrite, is_led=True)
+
+        async def score_blind(self, draft):
+            return draft.cost.score
+
+    model = Inventor(lambda *_: "Das Frühstück war gut.")
+    (found,) = asyncio.run(translate_sentence("The lift was out of order.", [], [model], None, aligned=False))
+    assert found.faults == {Fault.UNRELATED}
+
+
+@pytest.mark.parametrize(
+    ("translation", "is_copied"),
+    [
+        ("He said that the song A Day in the Life was on the radio all day long.", True),
+        ("Er sagte that the song A Day in the Life was on the radio all day long.", True),
+        ("Er sagte, dass das Lied A Day in the Life den ganzen Tag im Radio lief.", False),
+    ],
+)
+def test_copying_most_of_a_sentence_is_a_fault_and_copying_a_title_is_not(translation, is_copied):
+    source = "He said that the song A Day in the Life was on the radio all day long."
+    assert (Fault.UNTRANSLATED in find_faults(source, translation)) == is_copied

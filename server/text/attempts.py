@@ -4,11 +4,12 @@ import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from dragoman.server.text import capitals, checks, sentences
 from dragoman.server.text.alignment import Attention, link_words
 from dragoman.server.text.checks import Fault, weigh
+from dragoman.server.text.drafts import Draft, Model, is_invented
 from dragoman.server.text.glossary import Glossary
 from dragoman.server.text.letters import restore_letters
 from dragoman.server.text.rendition import Cost, Link, Rendition, chain, nth, stitch
@@ -16,7 +17,7 @@ from dragoman.server.text.rewrite import Edit, Rewrite, overlap
 from dragoman.server.text.spacing import find_odd_spacing, restore_spacing
 from dragoman.server.text.spans import Protected, combine, find_patterns, find_unreadable, has_words
 from dragoman.server.text.standins import Mask, Unmasked
-from dragoman.tokenizer import Span, Tokenizer
+from dragoman.tokenizer import Span
 
 MAX_ATTEMPTS = 4
 MAX_SPANS = 12
@@ -25,36 +26,13 @@ MIN_WORDS_TO_HALVE = 8
 _MENDED_BY_HALVING = {
     Fault.SPAN_LOST,
     Fault.EMPTY,
+    Fault.UNRELATED,
     Fault.CUT_OFF,
     Fault.LOOP,
     Fault.TOO_SHORT,
     Fault.NUMBER_CHANGED,
     Fault.UNTRANSLATED,
 }
-
-
-class Draft(NamedTuple):
-    text: str
-    """With `letters.UNKNOWN` for the unknown token."""
-    cost: Cost
-    complete: bool = True
-    tokens: Sequence[int] = ()
-
-
-class Model(Protocol):
-    tokenizer: Tokenizer
-    target_language: str
-    alternatives: int
-
-    def fits(self, text: str) -> bool: ...
-
-    async def translate(self, text: str, retries: int) -> list[Draft]:
-        """Best first. A retry searches more widely."""
-
-    async def judge(self, text: str, beginning: str) -> float:
-        """The log-probability that the translation begins so."""
-
-    async def attend(self, text: str, draft: Draft) -> Attention: ...
 
 
 async def translate_sentence(
@@ -142,7 +120,11 @@ class _Sentence:
 
         attempts = await self._whole()
         faults = attempts[0].faults
-        if Fault.LABEL_LOST in faults and not any(overlap(span[:2], self._colon()) for span in self.spans):
+        if self._needs_lead(attempts[0]):
+            led = await replace(self, model=self.model.with_lead()).translate()
+            if weigh(led[0].faults) < weigh(faults):
+                return led
+        elif Fault.LABEL_LOST in faults and not any(overlap(span[:2], self._colon()) for span in self.spans):
             gap = self._colon()
         elif faults & _MENDED_BY_HALVING and len(sentences.WORD.findall(self.text)) >= MIN_WORDS_TO_HALVE:
             gap = self._gap()
@@ -163,6 +145,8 @@ class _Sentence:
             mask, attempts = self._mask(failures), []
             for draft in await self.model.translate(mask.rewrite.text, retries=number):
                 attempts.append(await self._check(mask, draft))
+                if not number and self._needs_lead(attempts[0]):  # A wider search would only find other inventions.
+                    return attempts
                 if not attempts[-1].faults and not self.model.alternatives:
                     return attempts[-1:]
             attempts.sort(key=lambda attempt: weigh(attempt.faults))
@@ -173,6 +157,9 @@ class _Sentence:
             if not best[0].faults or (number and not failed and not self._protect_numbers(attempts[0])):
                 break
         return best
+
+    def _needs_lead(self, attempt: _Attempt) -> bool:
+        return Fault.UNRELATED in attempt.faults and not self.model.is_led
 
     def _mask(self, failures: Counter[Protected]) -> Mask:
         return Mask(self.text, self.spans, failures, self.model.tokenizer.copies)
@@ -186,6 +173,8 @@ class _Sentence:
             Fault.SPAN_LOST: unmasked.lost,
             Fault.GLUED: unmasked.glued,
             Fault.CUT_OFF: not draft.complete,
+            Fault.UNRELATED: await is_invented(draft, model),
+            Fault.UNTRANSLATED: model.is_led and lettered.text == shown,  # It may go on copying after the lead.
             Fault.UNKNOWN_CHARACTER: not all(letter.text for letter in letters),
         }
         faults = checks.find_faults(shown, lettered.text) | {fault for fault in found if found[fault]}

@@ -15,12 +15,13 @@ class Fault(Enum):
 
     SPAN_LOST = 100, "A protected span or a glossary term was lost."  # Always mended, so never reported.
     EMPTY = 50, "The model wrote nothing, so the text was left as it is."
+    UNRELATED = 30, "The translation seems to have little to do with the text."
     CUT_OFF = 20, "The model did not finish, so the end may be missing."
     LOOP = 20, "The translation repeats itself."
     TOO_SHORT = 10, "The translation is far shorter than the text, so something may be missing."
     TOO_LONG = 10, "The translation is far longer than the text."
     NUMBER_CHANGED = 8, "A number is missing or has changed."
-    UNTRANSLATED = 6, "The model left the text as it was."
+    UNTRANSLATED = 6, "The model left all or most of the text as it was."
     LABEL_LOST = 5, "The words before the colon may be missing."
     FRAGMENTED = 4, "The words around a protected span were translated separately, so the grammar may be wrong."
     UNKNOWN_CHARACTER = 2, "The model wrote a character that is not in its vocabulary, and it was left out."
@@ -40,10 +41,10 @@ _DIGITS = re.compile(r"\d+")
 _MISPUNCTUATED = re.compile(r"\d{1,3}([.,])(?:\d{3}\1)+\d\d?")  # 1.234.56
 _WORD = re.compile(r"\w+")
 _LABEL = re.compile(r"[^:]{1,40}:\s")
-_SMALL_WORDS = regex.compile(r"(?:\b\p{Ll}{2,}\W+){3}")
 MAX_SPELLED_OUT = 12
 """Numbers up to this one are often written as words."""
 MAX_LOOP_WORDS = 8
+MIN_COPIED_TRIPLES, MAX_COPIED_SHARE = 4, 0.6
 
 
 def find_faults(source: str, translation: str) -> set[Fault]:
@@ -55,7 +56,7 @@ def find_faults(source: str, translation: str) -> set[Fault]:
         Fault.TOO_LONG: size > 2.5 * expected + 25,
         Fault.LOOP: _loops(source, translation),
         Fault.NUMBER_CHANGED: changed_numbers(source, translation),
-        Fault.UNTRANSLATED: translation == source and _SMALL_WORDS.search(source),
+        Fault.UNTRANSLATED: _is_copied(source, translation),
         Fault.LABEL_LOST: _LABEL.match(source) and not {":", "："} & set(translation),
     }
     return {fault for fault, is_found in tests.items() if is_found}
@@ -64,6 +65,18 @@ def find_faults(source: str, translation: str) -> set[Fault]:
 def _size(text: str) -> int:
     """An ideograph says about as much as three letters."""
     return len(text) if text.isascii() else len(text) + 2 * len(WIDE.findall(text))
+
+
+def _is_copied(source: str, translation: str) -> bool:
+    """Whether most runs of three small words came through. Names and titles, which may stay, have few of those."""
+    read = _small_triples(source)
+    copied = len(read & _small_triples(translation))
+    return copied > MAX_COPIED_SHARE * len(read) and (copied >= MIN_COPIED_TRIPLES or translation == source)
+
+
+def _small_triples(text: str) -> set[tuple[str, ...]]:
+    words = _WORD.findall(text)
+    return {triple for triple in zip(words, words[1:], words[2:], strict=False) if all(map(str.islower, triple))}
 
 
 def _loops(source: str, translation: str) -> bool:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from dragoman.server.text.alignment import Attention, link_words
-from dragoman.server.text.attempts import Draft, Model
 from dragoman.server.text.checks import Fault
+from dragoman.server.text.drafts import Draft, Model
 from dragoman.server.text.letters import UNKNOWN
 from dragoman.server.text.rendition import Rendition, chain
 from dragoman.server.text.rewrite import Edit, Rewrite
