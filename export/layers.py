@@ -32,6 +32,7 @@ class Product(NamedTuple):
 
     values: Value
     row_scales: Value | None = None
+    """Only in int8, and so only on the CPU."""
     bias: Value | None = None
 
 
@@ -42,6 +43,7 @@ class Layers:
         self.linear_inputs: dict[tuple[str, ...], Value] = {}
         """What each product reads, by the names of its layers."""
         self._middles: dict[Side, Value] = {}
+        """For int8, once `stack` has met a side: `MIDDLE` for each of its tokens."""
 
     def stack(
         self, side: Side, tokens: Value, places: Value, attend: Attend, attend_to_source: Attend | None = None
@@ -81,8 +83,8 @@ class Layers:
     def product(self, side: Side, x: Value, name: str, matrix: Callable[[], Array], rectify: bool = False) -> Product:
         """`x @ matrix`, or `relu(x) @ matrix`, where `x` has a row for each of that side's tokens."""
         if self.int8:
-            middles = None if rectify else self._middles[side]
-            return Product(*Int8Matrix(self.graph, name, matrix).with_row_scales(x, middles))
+            weights = Int8Matrix(self.graph, name, matrix)
+            return Product(*(weights.after_relu(x) if rectify else weights.with_row_scales(x, self._middles[side])))
         return Product(self.graph.op("MatMul", self.graph.op("Relu", x) if rectify else x, self.floats(name, matrix)))
 
     def finish(self, product: Product) -> Value:

@@ -37,21 +37,25 @@ class Int8Matrix:
         """`x @ matrix + bias`, with `x` rounded to multiples of `step`."""
         return self._multiply(self._graph.op("QuantizeLinear", x, np.float32(step), MIDDLE), step, MIDDLE, bias)
 
-    def with_row_scales(self, x: Value, middles: Value | None) -> tuple[Value, Value]:
+    def with_row_scales(self, x: Value, middles: Value) -> tuple[Value, Value]:
         """`x @ matrix`, and the [rows, 1] scales that it is still to be multiplied by.
 
-        Each row has its own, so one user's text never changes another's. `middles` is `MIDDLE` for each row. Without it
-        `x` is rounded to unsigned values, which is a ReLU.
+        Each row has its own, so one user's text never changes another's. `middles` is `MIDDLE` for each row.
         """
-        op, width = self._graph.op, self._graph.weights.tensors[self._weights].dims[0]
-        if middles:
-            peaks, levels, zero = op("ReduceMax", op("Abs", x), ints(-1)), 127, MIDDLE
-        else:
-            peaks, levels, zero = op("Relu", op("ReduceMax", x, ints(-1))), 255, np.uint8(0)
-        # A scale of 0 makes NaNs, which round to some integer and are then multiplied by that 0.
-        scales = op("Mul", peaks, np.float32(1 / levels))
-        rounded = op("QuantizeLinear", x, scales, middles, axis=1, block_size=width)  # Faster than with `axis=0`.
-        return self._multiply(rounded, 1, zero), scales
+        op = self._graph.op
+        scales = op("Mul", op("ReduceMax", op("Abs", x), ints(-1)), np.float32(1 / 127))
+        return self._multiply(self._round_rows(x, scales, middles), 1, MIDDLE), scales
+
+    def after_relu(self, x: Value) -> tuple[Value, Value]:
+        """As `with_row_scales`, for `relu(x)`. Rounding to unsigned values is the ReLU."""
+        op = self._graph.op
+        scales = op("Mul", op("Relu", op("ReduceMax", x, ints(-1))), np.float32(1 / 255))
+        return self._multiply(self._round_rows(x, scales), 1, np.uint8(0)), scales
+
+    def _round_rows(self, x: Value, scales: Value, zeros: Value | None = None) -> Value:
+        """A scale of 0 makes NaNs, which round to some integer and are then multiplied by that 0."""
+        width = self._graph.weights.tensors[self._weights].dims[0]
+        return self._graph.op("QuantizeLinear", x, scales, zeros, axis=1, block_size=width)  # `axis=0` is slower.
 
     def _multiply(self, rounded: Value, step: float, zero: np.uint8, bias: Operand = None) -> Value:
         operands = (rounded, self._weights, np.float32(step), self._scales, zero, None, bias)

@@ -22,7 +22,9 @@ MAX_SENTENCE_TOKENS = 150
 """Models were trained on sentences. Well before their limit they begin to leave parts out."""
 RETRY_BEAM = 4
 LEAD = "(1)"
-"""It suits any language. A model that has copied it is attending to the text, and seldom stops."""
+"""It suits any language. A model that has copied it is reading the text, and usually goes on doing so."""
+BLANK = "..."
+"""A text that says nothing."""
 MAX_TOKEN_CHARACTERS = 32
 
 
@@ -34,7 +36,7 @@ class Channel:
         self._measured: dict[str, list[int]] = {}
 
     def with_lead(self) -> "Channel":
-        """This one, but that `LEAD` goes before each text, and the model is made to begin by copying it."""
+        """A channel that puts `LEAD` before each text, and forces it as the start of each translation."""
         led, tokenizer = copy(self), self.tokenizer
         led.prompt = Prompt(
             encoder=(*self.prompt.encoder, *tokenizer.source.encode(LEAD)),
@@ -121,7 +123,7 @@ class SentenceModel:
         return replace(self, channel=self.channel.with_lead(), is_led=True)
 
     async def score_blind(self, draft: Draft) -> float:
-        return fmean(await self.channel.log_probs(self.channel.encode("..."), draft.tokens))
+        return fmean(await self.channel.log_probs(self.channel.encode(BLANK), draft.tokens))
 
     def fits(self, text: str) -> bool:
         return self.channel.measure(text) <= min(self.channel.capacity * 2 // 3, MAX_SENTENCE_TOKENS)

@@ -16,7 +16,7 @@ from dragoman.model.training.vocabulary import learn_tokenizer
 from dragoman.server.text.alignment import Attention
 from dragoman.server.text.attempts import translate_sentence
 from dragoman.server.text.capitals import find_shouting
-from dragoman.server.text.checks import Fault, find_faults
+from dragoman.server.text.checks import Fault
 from dragoman.server.text.document import Document
 from dragoman.server.text.drafts import Draft
 from dragoman.server.text.glossary import Glossary
@@ -177,14 +177,9 @@ def test_an_invention_that_no_try_mends_gets_a_warning():
     assert found.faults == {Fault.UNRELATED}
 
 
-@pytest.mark.parametrize(
-    ("translation", "is_copied"),
-    [
-        ("He said that the song A Day in the Life was on the radio all day long.", True),
-        ("Er sagte that the song A Day in the Life was on the radio all day long.", True),
-        ("Er sagte, dass das Lied A Day in the Life den ganzen Tag im Radio lief.", False),
-    ],
-)
-def test_copying_most_of_a_sentence_is_a_fault_and_copying_a_title_is_not(translation, is_copied):
-    source = "He said that the song A Day in the Life was on the radio all day long."
-    assert (Fault.UNTRANSLATED in find_faults(source, translation)) == is_copied
+def test_a_copy_is_not_traded_for_one_with_a_word_spoiled():
+    text = "je ne sais pas ce que tu veux dire"
+    tries = iter([text])
+    model = MadeUpModel(lambda shown, _: next(tries, shown.replace("pas ", "").capitalize()))
+    (found,) = asyncio.run(translate_sentence(text, [], [model], None, aligned=False))
+    assert (found.text, found.faults) == (text, {Fault.UNTRANSLATED})

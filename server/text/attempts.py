@@ -9,7 +9,7 @@ from typing import NamedTuple
 from dragoman.server.text import capitals, checks, sentences
 from dragoman.server.text.alignment import Attention, link_words
 from dragoman.server.text.checks import Fault, weigh
-from dragoman.server.text.drafts import Draft, Model, is_invented
+from dragoman.server.text.drafts import Draft, Model, is_unrelated
 from dragoman.server.text.glossary import Glossary
 from dragoman.server.text.letters import restore_letters
 from dragoman.server.text.rendition import Cost, Link, Rendition, chain, nth, stitch
@@ -109,27 +109,20 @@ class _Sentence:
     spans: Sequence[Protected]
     model: Model
     aligned: bool
+    tends_to_copy: bool = False
+    """Then a near copy is a fault too, or a retry would win by spoiling one word."""
 
     async def translate(self) -> list[Rendition]:
         if not has_words(self.text, self.spans):
             return [_unchanged(self.text, self.spans, Cost())]
-        gap = None
         if len(self.spans) > MAX_SPANS or not self.model.fits(self._mask(Counter()).rewrite.text):
             gap = self._gap()
             return await (self._in_halves(gap) if gap else self._around_spans())
 
         attempts = await self._whole()
         faults = attempts[0].faults
-        if self._needs_lead(attempts[0]):
-            led = await replace(self, model=self.model.with_lead()).translate()
-            if weigh(led[0].faults) < weigh(faults):
-                return led
-        elif Fault.LABEL_LOST in faults and not any(overlap(span[:2], self._colon()) for span in self.spans):
-            gap = self._colon()
-        elif faults & _MENDED_BY_HALVING and len(sentences.WORD.findall(self.text)) >= MIN_WORDS_TO_HALVE:
-            gap = self._gap()
-        if gap and weigh((halved := await self._in_halves(gap))[0].faults) < weigh(faults):
-            return halved
+        if (remedied := await self._remedy(faults)) and weigh(remedied[0].faults) < weigh(faults):
+            return remedied
         if Fault.SPAN_LOST in faults:
             return await self._around_spans()
         if Fault.EMPTY in faults:
@@ -138,6 +131,17 @@ class _Sentence:
         chosen = [attempt for attempt in attempts if sound.get(attempt.text) is attempt]
         return [await self._finish(attempt) for attempt in chosen[: 1 + self.model.alternatives]]
 
+    async def _remedy(self, faults: frozenset[Fault]) -> list[Rendition]:
+        """The sentence put to the model in another way, if there is one that suits these faults."""
+        if self._needs_lead(faults):  # Having copied the lead, it may go on copying.
+            return await replace(self, model=self.model.with_lead(), tends_to_copy=True).translate()
+        gap = None
+        if Fault.LABEL_LOST in faults or (Fault.UNTRANSLATED in faults and self.text.count(":") == 1):
+            gap = self._colon()
+        if not gap and faults & _MENDED_BY_HALVING and len(sentences.WORD.findall(self.text)) >= MIN_WORDS_TO_HALVE:
+            gap = self._gap()
+        return await self._in_halves(gap) if gap else []
+
     async def _whole(self) -> list[_Attempt]:
         """The hypotheses of the best attempt, soundest first. Each retry changes the stand-ins that failed."""
         failures, best = Counter[Protected](), list[_Attempt]()
@@ -145,7 +149,7 @@ class _Sentence:
             mask, attempts = self._mask(failures), []
             for draft in await self.model.translate(mask.rewrite.text, retries=number):
                 attempts.append(await self._check(mask, draft))
-                if not number and self._needs_lead(attempts[0]):  # A wider search would only find other inventions.
+                if not number and self._needs_lead(attempts[0].faults):  # A wider search finds only other inventions.
                     return attempts
                 if not attempts[-1].faults and not self.model.alternatives:
                     return attempts[-1:]
@@ -158,8 +162,8 @@ class _Sentence:
                 break
         return best
 
-    def _needs_lead(self, attempt: _Attempt) -> bool:
-        return Fault.UNRELATED in attempt.faults and not self.model.is_led
+    def _needs_lead(self, faults: frozenset[Fault]) -> bool:
+        return Fault.UNRELATED in faults and not self.model.is_led
 
     def _mask(self, failures: Counter[Protected]) -> Mask:
         return Mask(self.text, self.spans, failures, self.model.tokenizer.copies)
@@ -173,11 +177,12 @@ class _Sentence:
             Fault.SPAN_LOST: unmasked.lost,
             Fault.GLUED: unmasked.glued,
             Fault.CUT_OFF: not draft.complete,
-            Fault.UNRELATED: await is_invented(draft, model),
-            Fault.UNTRANSLATED: model.is_led and lettered.text == shown,  # It may go on copying after the lead.
+            Fault.UNRELATED: await is_unrelated(draft, model),
+            Fault.UNTRANSLATED: self.tends_to_copy and checks.is_mostly_copied(shown, lettered.text),
             Fault.UNKNOWN_CHARACTER: not all(letter.text for letter in letters),
         }
         faults = checks.find_faults(shown, lettered.text) | {fault for fault in found if found[fault]}
+        self.tends_to_copy |= Fault.UNTRANSLATED in faults
         return _Attempt(mask, draft, lettered, unmasked, frozenset(faults))
 
     def _protect_numbers(self, attempt: _Attempt) -> bool:
@@ -204,8 +209,12 @@ class _Sentence:
     def _gap(self) -> Span | None:
         return sentences.best_gap(self.text, (0, len(self.text)), self.spans)
 
-    def _colon(self) -> Span:
-        return self.text.index(":"), len(self.text) - len(self.text.partition(":")[2].lstrip())
+    def _colon(self) -> Span | None:
+        """The gap after a label."""
+        label, _, rest = self.text.partition(":")
+        gap = len(label), len(self.text) - len(rest.lstrip())
+        is_free = not any(overlap(span[:2], gap) for span in self.spans)
+        return gap if label and rest[:1].isspace() and is_free else None
 
     async def _in_halves(self, gap: Span) -> list[Rendition]:
         return await self._in_pieces([(0, gap[0]), (gap[1], len(self.text))])

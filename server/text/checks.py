@@ -41,10 +41,10 @@ _DIGITS = re.compile(r"\d+")
 _MISPUNCTUATED = re.compile(r"\d{1,3}([.,])(?:\d{3}\1)+\d\d?")  # 1.234.56
 _WORD = re.compile(r"\w+")
 _LABEL = re.compile(r"[^:]{1,40}:\s")
+_SMALL_WORDS = regex.compile(r"(?:\b\p{Ll}{2,}\W+){3}")
 MAX_SPELLED_OUT = 12
 """Numbers up to this one are often written as words."""
 MAX_LOOP_WORDS = 8
-MIN_COPIED_TRIPLES, MAX_COPIED_SHARE = 4, 0.6
 
 
 def find_faults(source: str, translation: str) -> set[Fault]:
@@ -56,27 +56,21 @@ def find_faults(source: str, translation: str) -> set[Fault]:
         Fault.TOO_LONG: size > 2.5 * expected + 25,
         Fault.LOOP: _loops(source, translation),
         Fault.NUMBER_CHANGED: changed_numbers(source, translation),
-        Fault.UNTRANSLATED: _is_copied(source, translation),
+        Fault.UNTRANSLATED: translation == source and _SMALL_WORDS.search(source),
         Fault.LABEL_LOST: _LABEL.match(source) and not {":", "："} & set(translation),
     }
     return {fault for fault, is_found in tests.items() if is_found}
 
 
+def is_mostly_copied(source: str, translation: str) -> bool:
+    """Of the words in lower case. A foreign quotation is too, so this is only for a model that is known to copy."""
+    read = {word for word in _WORD.findall(source) if word.islower()}
+    return len(read.intersection(_WORD.findall(translation.lower()))) > max(len(read) / 2, 1)
+
+
 def _size(text: str) -> int:
     """An ideograph says about as much as three letters."""
     return len(text) if text.isascii() else len(text) + 2 * len(WIDE.findall(text))
-
-
-def _is_copied(source: str, translation: str) -> bool:
-    """Whether most runs of three small words came through. Names and titles, which may stay, have few of those."""
-    read = _small_triples(source)
-    copied = len(read & _small_triples(translation))
-    return copied > MAX_COPIED_SHARE * len(read) and (copied >= MIN_COPIED_TRIPLES or translation == source)
-
-
-def _small_triples(text: str) -> set[tuple[str, ...]]:
-    words = _WORD.findall(text)
-    return {triple for triple in zip(words, words[1:], words[2:], strict=False) if all(map(str.islower, triple))}
 
 
 def _loops(source: str, translation: str) -> bool:

@@ -1,4 +1,4 @@
-"""What the text code asks of a model, and what it gets back."""
+"""What the text code asks of a model, what it gets back, and the one check that needs the model."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -9,8 +9,8 @@ from dragoman.tokenizer import Tokenizer
 
 DOUBTFUL_SCORE = -0.6
 """A model is unsure of what it invents, so only a lower score is worth a second pass."""
-MIN_RELIANCE = 2
-"""Reading the text raises a true translation's score by more than this."""
+MIN_GAIN = 2
+"""Reading the text raises a true translation's score by at least this."""
 
 
 class Draft(NamedTuple):
@@ -45,7 +45,7 @@ class Model(Protocol):
     async def attend(self, text: str, draft: Draft) -> Attention: ...
 
 
-async def is_invented(draft: Draft, model: Model) -> bool:
+async def is_unrelated(draft: Draft, model: Model) -> bool:
     """Whether the model would have written this nearly as readily without the text."""
     score = draft.cost.score or 0
-    return draft.complete and score < DOUBTFUL_SCORE and score - await model.score_blind(draft) < MIN_RELIANCE
+    return draft.complete and score < DOUBTFUL_SCORE and score - await model.score_blind(draft) < MIN_GAIN
