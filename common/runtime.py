@@ -9,7 +9,7 @@ import joblib
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
-from onnxruntime import InferenceSession, IOBinding, OrtValue, SessionOptions
+from onnxruntime import InferenceSession, IOBinding, OrtValue, RunOptions, SessionOptions
 
 Array = NDArray[Any]
 IN_PLACE = "@"
@@ -75,9 +75,9 @@ def pack(side: str, sequences: Sequence[Sequence[int]], multiple: int = 1) -> di
     }
 
 
-def run(session: InferenceSession, feed: Mapping[str, Array]) -> list[Array]:
+def run(session: InferenceSession, feed: Mapping[str, Array], options: RunOptions | None = None) -> list[Array]:
     """Runs a graph on those arrays that it asks for."""
-    return session.run(None, {node.name: feed[node.name] for node in session.get_inputs()})
+    return session.run(None, {node.name: feed[node.name] for node in session.get_inputs()}, options)
 
 
 def pack_pairs(pairs: Sequence[tuple[Sequence[int], Sequence[int]]], multiple: int = 1) -> dict[str, Array]:

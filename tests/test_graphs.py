@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
@@ -93,6 +94,15 @@ def test_a_screened_step_scores_as_the_whole_output_layer_does(translator):
     assert bundle.manifest.screening_rank
     assert gaps.mean() < 0.02
     assert np.quantile(gaps, 0.9) < 0.05
+
+
+def test_scoring_a_long_pair_gives_its_memory_back(translator):
+    (bundle,) = translator.bundles.values()
+    backend = CpuBackend(bundle, 1, 1, lambda: True)
+    score(backend, [Score([5] * 20, [5] * 20)])
+    before = psutil.Process().memory_info().rss
+    score(backend, [Score([5] * 500, [5] * 500)])  # Its logits alone are 64 MB.
+    assert psutil.Process().memory_info().rss - before < 40e6
 
 
 def test_int8_products_cannot_saturate_without_vnni(tmp_path):

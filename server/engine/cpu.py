@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from itertools import product
 
 import numpy as np
-from onnxruntime import InferenceSession, IOBinding
+from onnxruntime import InferenceSession, IOBinding, RunOptions
 
 from dragoman import runtime
 from dragoman.bundle import CANDIDATES, WEIGHTS, Bundle
@@ -18,6 +18,8 @@ ROWS = 48
 DECODING = ("encoder", "step")
 MAX_THREADS_FOR_ONE = 8
 """A lone worker's products are too small to gain from more."""
+MAX_KEPT_TOKENS = 320
+"""A session keeps its scratch memory for the next run. After pairs that are longer in all, it gives that back."""
 
 
 class CpuBackend:
@@ -60,7 +62,10 @@ class CpuBackend:
         return True
 
     def run_pairs(self, graph: str, pairs: Sequence[tuple[list[int], list[int]]]) -> Array:
-        return runtime.run(self.session(graph), runtime.pack_pairs(pairs))[0]
+        options = RunOptions()
+        if sum(len(source) + len(target) for source, target in pairs) > MAX_KEPT_TOKENS:
+            options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+        return runtime.run(self.session(graph), runtime.pack_pairs(pairs), options)[0]
 
     def runner(self) -> "CpuRunner":
         return CpuRunner(self)
