@@ -12,7 +12,7 @@ from dragoman.export.graph import Graph, WeightFile
 from dragoman.export.quantize import Int8Matrix, quantize_columns
 from dragoman.model.network import Transformer
 from dragoman.model.training.vocabulary import START_ID
-from dragoman.server.engine.cpu import CpuBackend
+from dragoman.server.engine.cpu import CACHE_GRAIN, CpuBackend
 from dragoman.server.engine.jobs import Align, Score, Translate
 from tests.support import models, networks
 from tests.support.engine import decode, open_backend, score
@@ -77,6 +77,15 @@ def test_int8_is_close_and_does_not_depend_on_the_batch(checkpoint, tmp_path):
         wanted = log_probs(network, job.source, [*job.prompt, *tokens], [START_ID])[len(job.prompt) - 1 :]
         errors.append(abs(log_prob - wanted[range(len(tokens)), tokens].sum().item()) / len(tokens))
     assert np.mean(errors) < 0.1
+
+
+@pytest.mark.parametrize("variant", networks.VARIANTS)
+def test_rows_of_very_different_lengths_do_not_disturb_each_other_as_the_caches_grow_and_shrink(variant, tmp_path):
+    backend = open_backend(networks.draw_checkpoint(variant, max_length=128), tmp_path, "cpu", "int8")
+    jobs = draw_jobs(30, longest=120)
+    together = decode(backend, jobs)
+    assert max(len(found[0].tokens) for found in together) > 4 * CACHE_GRAIN
+    assert together == [decode(backend, [job])[0] for job in jobs]
 
 
 def test_a_screened_step_scores_as_the_whole_output_layer_does(translator):

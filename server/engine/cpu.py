@@ -1,7 +1,5 @@
 """Runs a bundle on the CPU."""
 
-import math
-import mmap
 import threading
 from collections.abc import Callable, Sequence
 from itertools import product
@@ -12,9 +10,13 @@ from onnxruntime import InferenceSession, IOBinding, RunOptions
 from dragoman import runtime
 from dragoman.bundle import CANDIDATES, WEIGHTS, Bundle
 from dragoman.runtime import Array
-from dragoman.server.engine.search import Moves
+from dragoman.server.engine.cpu_cache import CpuCache
+from dragoman.server.engine.search import POSITION, SOURCE_LENGTH, Moves
 
 ROWS = 48
+CACHE_GRAIN = 16
+"""A cache's length changes by this much, unless the graph fixes it."""
+MAX_BINDINGS = 256
 DECODING = ("encoder", "step")
 MAX_THREADS_FOR_ONE = 8
 """A lone worker's products are too small to gain from more."""
@@ -78,47 +80,52 @@ class CpuRunner:
     def __init__(self, backend: CpuBackend) -> None:
         self._backend, manifest = backend, backend.bundle.manifest
         self._shape = shape = manifest.cache
-        dimensions = (2, 2 * shape.layers, self.rows, shape.heads, shape.capacity, shape.head_size)
         dtype = np.dtype(np.int8 if manifest.precision == "int8" else np.float32)
-        # It takes memory only where it is written. NumPy's own large arrays use huge pages, which would take it all.
-        self._memory = mmap.mmap(-1, math.prod(dimensions) * dtype.itemsize, access=mmap.ACCESS_COPY)
-        self._advise("MADV_NOHUGEPAGE")
-        self._own, self._source = np.frombuffer(self._memory, dtype).reshape(dimensions)
+        inputs = {node.name: node.shape for node in backend.session("step").get_inputs()}
+        grain = inputs[shape.names("self")[0]][2] or CACHE_GRAIN
+        self._own, self._source = (CpuCache(shape, self.rows, dtype, grain) for _ in range(2))
         self._most_rows = 0
         self._inputs = np.zeros((self.rows, 3), np.int64)
         self._candidates = np.zeros((self.rows, 2 * CANDIDATES), np.float32)
-        self._bindings: dict[tuple[InferenceSession, int], IOBinding] = {}
+        self._bindings: dict[tuple[InferenceSession, int, int, int], IOBinding] = {}
 
     def load(self, sources: Sequence[list[int]], first_row: int) -> None:
         (memory,) = runtime.run(self._backend.session("encoder"), runtime.pack("source", sources))
         memory = memory.reshape(len(memory), -1, self._shape.heads, self._shape.head_size).transpose(1, 2, 0, 3)
+        self._source.fit(max(*map(len, sources), self._source.length if first_row else 0), first_row)
         start = 0
         for row, length in enumerate(map(len, sources), first_row):
-            self._source[:, row, :, :length] = memory[:, :, start : start + length]
+            self._source.planes[:, row, :, :length] = memory[:, :, start : start + length]
             start += length
 
     def step(self, inputs: Array) -> Array:
-        session, size = self._backend.session("step"), len(inputs)
+        session, size, longest = self._backend.session("step"), len(inputs), inputs.max(axis=0).tolist()
         self._inputs[:size], self._most_rows = inputs, max(self._most_rows, size)
-        if (session, size) not in self._bindings:
-            names = [*self._shape.names("self"), *self._shape.names("cross"), "rows", "candidates"]
-            arrays = [*self._own, *self._source, self._inputs, self._candidates]
-            views = runtime.share({name: array[:size] for name, array in zip(names, arrays, strict=True)})
-            self._bindings[session, size] = runtime.bind(session, views)
-        session.run_with_iobinding(self._bindings[session, size])
+        self._own.fit(longest[POSITION] + 1, size)
+        self._source.fit(longest[SOURCE_LENGTH], size)
+        session.run_with_iobinding(self._binding(session, size))
         return self._candidates[:size]
 
     def move(self, moves: Moves) -> None:
+        own, source = self._own.planes, self._source.planes
         for origin, destination, target_length, source_length in zip(*(part.tolist() for part in moves), strict=True):
-            self._own[:, destination, :, :target_length] = self._own[:, origin, :, :target_length]
+            own[:, destination, :, :target_length] = own[:, origin, :, :target_length]
             if source_length:
-                self._source[:, destination, :, :source_length] = self._source[:, origin, :, :source_length]
+                source[:, destination, :, :source_length] = source[:, origin, :, :source_length]
 
     def rest(self) -> None:
         if self._most_rows > CANDIDATES:  # One sentence's memory is kept, since the next would pay to get it again.
             self._most_rows = 0
-            self._advise("MADV_DONTNEED")
+            self._own.give_back()
+            self._source.give_back()
 
-    def _advise(self, advice: str) -> None:
-        if hasattr(mmap, advice):
-            self._memory.madvise(getattr(mmap, advice))
+    def _binding(self, session: InferenceSession, size: int) -> IOBinding:
+        key = session, size, self._own.length, self._source.length
+        if key not in self._bindings:
+            if len(self._bindings) == MAX_BINDINGS:
+                self._bindings.clear()
+            names = [*self._shape.names("self"), *self._shape.names("cross"), "rows", "candidates"]
+            arrays = [*self._own.planes, *self._source.planes, self._inputs, self._candidates]
+            views = runtime.share({name: array[:size] for name, array in zip(names, arrays, strict=True)})
+            self._bindings[key] = runtime.bind(session, views)
+        return self._bindings[key]
