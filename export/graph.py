@@ -67,6 +67,7 @@ class Graph:
         self._inputs: dict[str, onnx.ValueInfoProto] = {}
         self._outputs: list[Value] = []
         self._constants: dict[tuple[Any, ...], TensorProto] = {}
+        self._computed: dict[tuple[Any, ...], Value] = {}
 
     def input(self, name: str, dtype: DTypeLike, shape: Sequence[int | None]) -> Value:
         self._inputs[name] = helper.make_tensor_value_info(name, onnx_type(dtype), shape)
@@ -79,10 +80,15 @@ class Graph:
                 if value in names:
                     names[:] = [name if other == value else other for other in names]
         self._outputs.append(name)
+        self._computed.clear()
         return name
 
     def op(self, kind: str, *operands: Operand, **attributes: Any) -> Value:
-        return self.multi_op(kind, 1, *operands, **attributes)[0]
+        """Adds a node with one output, unless the graph has the same one already."""
+        key = (kind, *map(self._name, operands), *attributes.items())
+        if key not in self._computed:
+            (self._computed[key],) = self.multi_op(kind, 1, *operands, **attributes)
+        return self._computed[key]
 
     def multi_op(self, kind: str, count: int, *operands: Operand, **attributes: Any) -> list[Value]:
         """Adds a node with `count` outputs. `kind` may start with a domain, as in `com.microsoft.QuickGelu`."""

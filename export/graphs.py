@@ -52,9 +52,9 @@ class GraphWriter:
         """Pairs to the log-probability of each target token."""
         layers = self._start("score")
         graph = layers.graph
-        log_probs = output.log_probs(layers, self._read_pairs(layers)[-1], banned=False)
+        states = self._read_pairs(layers)[-1]
         labels = graph.reshape(graph.input("labels", np.int64, [None]), -1, 1)
-        graph.output("log_probs", graph.reshape(graph.op("GatherElements", log_probs, labels, axis=1), -1))
+        graph.output("log_probs", graph.reshape(output.log_probs(layers, states, labels), -1))
         graph.save()
 
     def align(self, heads: Sequence[tuple[int, int]]) -> None:

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from dragoman import runtime
+from dragoman.export import output
 from dragoman.export.graph import Graph, WeightFile
 from dragoman.export.quantize import Int8Matrix, quantize_columns
 from dragoman.model.network import Transformer
@@ -24,8 +25,9 @@ def checkpoint(request):
     return networks.draw_checkpoint(request.param)
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_fp32_gives_the_networks_results(checkpoint, tmp_path, device):
+@pytest.mark.parametrize(("device", "part_width"), [("cpu", 80), ("cpu", 30), ("cuda", 80)])
+def test_fp32_gives_the_networks_results(checkpoint, tmp_path, monkeypatch, device, part_width):
+    monkeypatch.setattr(output, "PART_WIDTH", part_width)  # The vocabulary is whole, or in three uneven parts.
     backend, network = open_backend(checkpoint, tmp_path, device, "fp32"), Transformer.from_checkpoint(checkpoint)
     jobs, pairs = draw_jobs(40), []
     for job, hypotheses in zip(jobs, decode(backend, jobs), strict=True):
@@ -110,8 +112,8 @@ def test_scoring_a_long_pair_gives_its_memory_back(translator):
     backend = CpuBackend(bundle, 1, 1, lambda: True)
     score(backend, [Score([5] * 20, [5] * 20)])
     before = psutil.Process().memory_info().rss
-    score(backend, [Score([5] * 500, [5] * 500)])  # Its logits alone are 64 MB.
-    assert psutil.Process().memory_info().rss - before < 40e6
+    score(backend, [Score([5] * 500, [5] * 500)])  # It takes about 40 MB.
+    assert psutil.Process().memory_info().rss - before < 20e6
 
 
 def test_int8_products_cannot_saturate_without_vnni(tmp_path):

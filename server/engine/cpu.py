@@ -20,7 +20,7 @@ MAX_BINDINGS = 256
 DECODING = ("encoder", "step")
 MAX_THREADS_FOR_ONE = 8
 """A lone worker's products are too small to gain from more."""
-MAX_KEPT_TOKENS = 320
+MAX_KEPT_TOKENS = 640
 """A session keeps its scratch memory for the next run. After pairs that are longer in all, it gives that back."""
 
 
@@ -28,7 +28,7 @@ class CpuBackend:
     """Workers share its sessions. They are fastest on a thread each, but one that is alone borrows the idle cores."""
 
     rows = ROWS
-    group_tokens = 80
+    group_tokens, pair_tokens = 80, 400
     has_urgent_batches = True
 
     def __init__(self, bundle: Bundle, threads: int, workers: int, is_alone: Callable[[], bool]) -> None:

@@ -29,7 +29,7 @@ _ONNX_TYPES = {"fp32": 1, "fp16": 10, "bf16": 16}
 
 
 class CudaBackend:
-    group_tokens = GROUP_TOKENS
+    group_tokens, pair_tokens = GROUP_TOKENS, 2 * GROUP_TOKENS
     has_urgent_batches = False  # A step costs little more for more rows, so all share one batch.
 
     def __init__(self, bundle: Bundle, card: int | None, rows: int) -> None:

@@ -34,7 +34,9 @@ class Backend(Protocol):
     has_urgent_batches: bool
     """Whether short requests get a batch of their own, whose steps are quicker."""
     group_tokens: int
-    """How many tokens to encode or score at a time: enough to be efficient, and few enough to keep turns short."""
+    """How many tokens to encode at a time: enough to be efficient, and few enough to keep turns short."""
+    pair_tokens: int
+    """Likewise, to score or align."""
 
     def runner(self) -> Runner:
         """Called on the thread that will use it."""

@@ -80,7 +80,7 @@ class Worker(threading.Thread):
 
     def _force(self, lane: Lane) -> Results:
         backend = self._backends[lane.model]
-        tickets = self._queue.take(lane, backend.group_tokens, 2 * backend.group_tokens)
+        tickets = self._queue.take(lane, backend.pair_tokens // 2, backend.pair_tokens)
         try:
             return run_pairs(backend, tickets) if tickets else []
         except Exception:
