@@ -1,5 +1,7 @@
 """How a bundle's graphs are opened and fed, for export's checks and the engine alike."""
 
+import ctypes
+import platform
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from pathlib import Path
@@ -19,6 +21,12 @@ IN_PLACE = "@"
 def available_cores() -> int:
     """Physical ones, within any affinity mask and container limit."""
     return joblib.cpu_count(only_physical_cores=True)
+
+
+def release_freed_memory() -> None:
+    """glibc would keep it for later, and after an export it is more than the model's size."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def session_options(threads: int) -> SessionOptions:

@@ -11,6 +11,7 @@ from dragoman.bundle import Bundle, Device, Precision
 from dragoman.errors import SetupError
 from dragoman.files import checksum, remove_drafts
 from dragoman.model import hub
+from dragoman.runtime import release_freed_memory
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,7 @@ def cached_bundle(
 
         remove_drafts(folder)
         export(load_checkpoint(source), name, folder, device, precision, threads)
+        release_freed_memory()
         return Bundle.open(folder)
 
 

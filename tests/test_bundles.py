@@ -55,6 +55,15 @@ def test_a_killed_export_leaves_nothing_behind(marian, tmp_path):
     assert not any(tmp_path.glob(".*"))
 
 
+def test_a_server_that_has_exported_holds_no_more_memory(tmp_path):
+    def start():
+        with Server("--device", "cpu", "--cache-dir", tmp_path) as server:
+            return server.resident_megabytes
+
+    first, cached = start(), start()
+    assert first < cached + 80  # The export frees about 350 MB.
+
+
 def test_a_disk_that_takes_no_more(marian, tmp_path):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
