@@ -23,18 +23,21 @@ class CpuCache:
         self._memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
         self._advise("MADV_NOHUGEPAGE")
         self._flat = np.frombuffer(self._memory, dtype).reshape(2 * shape.layers, -1)
-        self.length, self.planes = grain, self._view(grain)
+        self.planes = self._view(grain)
         """[planes, rows, heads, length, head size]"""
+
+    @property
+    def length(self) -> int:
+        return self.planes.shape[3]
 
     def fit(self, longest: int, rows: int) -> None:
         """Lays the first `rows` out again, if the longest has outgrown the cache or would leave too much unused."""
         if longest <= self.length < longest + self._grain * 3 // 2:
             return
-        length = longest + -longest % self._grain
-        kept, planes = min(longest, self.length), self._view(length)
+        kept, planes = min(longest, self.length), self._view(longest + -longest % self._grain)
         for old, new in zip(self.planes, planes, strict=True):  # They overlap, so NumPy makes a copy of each.
             new[:rows, :, :kept] = old[:rows, :, :kept]
-        self.length, self.planes = length, planes
+        self.planes = planes
 
     def give_back(self) -> None:
         self._advise("MADV_DONTNEED")
