@@ -16,8 +16,9 @@ from dragoman.bundle import CANDIDATES
 from dragoman.export.graph import Graph, WeightFile
 from dragoman.export.quantize import Int8Matrix
 from dragoman.files import read_lines
-from dragoman.server.engine.jobs import Lane, Observer, Translate
-from dragoman.server.engine.queue import Caller, WorkQueue
+from dragoman.server.engine.jobs import Lane, Observer, Ticket, Translate
+from dragoman.server.engine.ledger import Ledger
+from dragoman.server.engine.queue import WorkQueue
 from dragoman.server.engine.worker import Worker
 
 
@@ -45,14 +46,16 @@ class IdleRunner:
 
 
 def host_work(bundle, beam_size):
-    runner, queue = IdleRunner(bundle.tokenizer.vocabulary.end_id), WorkQueue(np.inf, Observer())
+    runner, ledger = IdleRunner(bundle.tokenizer.vocabulary.end_id), Ledger(1, Observer())
     backend = SimpleNamespace(bundle=bundle, rows=runner.rows, group_tokens=2048, runner=lambda: runner)
-    job, caller = Translate([5] * 30, (0,), 100, beam_size), Caller(0)
+    job, queue = Translate([5] * 30, (0,), 100, beam_size), WorkQueue(ledger)
 
     async def run():
-        futures = [queue.submit(caller, Lane("model", Translate, False), job) for _ in range(12_000 // beam_size)]
-        Worker(queue, {"model": backend}, Observer(), is_first=True).start()
-        await futures[-1]
+        for _ in range(12_000 // beam_size):
+            entry = ledger.enter(job.rows)
+            queue.put(0, Lane("model", Translate, False), Ticket(entry.number, job))
+        Worker(queue, {"model": backend}, ledger, is_first=True).start()
+        await entry.future
 
     asyncio.run(run())
     times, rows = np.array(runner.times[20:-100]).T

@@ -99,7 +99,7 @@ def alignment(pairs: Path, gold: Path, model: str = DEFAULT_MODEL):
         return {(source.count(" ", 0, a[0]) + 1, target.count(" ", 0, b[0]) + 1) for a, b, _ in links}
 
     hits = total = 0
-    with Translator(model) as translator, translator.engine.queue.admit(0) as caller:
+    with Translator(model) as translator, translator.engine.admission.admit(0) as caller:
         (leg,) = translator.router.route("en", "fr").legs
         channel = Channel(translator.engine, caller, translator.bundles[leg.model], leg, is_urgent=False)
         for line, marks in read_parallel(pairs, gold):

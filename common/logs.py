@@ -21,20 +21,24 @@ def set_up(level: str, as_json: bool) -> None:
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
 
 
+def fields_of(record: logging.LogRecord) -> dict[str, Any]:
+    fields: dict[str, Any] = dict(getattr(record, "fields", {}))
+    if request := request_id.get():
+        fields["request_id"] = request
+    if record.exc_info and record.exc_info[0]:  # An exception's message may quote the text, so it is left out.
+        frames = traceback.extract_tb(record.exc_info[2])
+        fields["exception"] = record.exc_info[0].__name__
+        fields["trace"] = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames]
+    return fields
+
+
 class _Handler(logging.Handler):
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json
 
     def emit(self, record: logging.LogRecord) -> None:
-        fields: dict[str, Any] = dict(getattr(record, "fields", {}))
-        if request := request_id.get():
-            fields["request_id"] = request
-        if record.exc_info and record.exc_info[0]:  # An exception's message may quote the text, so it is left out.
-            frames = traceback.extract_tb(record.exc_info[2])
-            fields["exception"] = record.exc_info[0].__name__
-            fields["trace"] = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames]
-        level, message = record.levelname.lower(), record.getMessage()
+        level, message, fields = record.levelname.lower(), record.getMessage(), fields_of(record)
         if self._as_json:
             time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
             sys.stderr.write(json.dumps({"time": time, "level": level, "message": message} | fields) + "\n")

@@ -7,9 +7,9 @@ from statistics import fmean
 
 from dragoman.bundle import CANDIDATES, Bundle
 from dragoman.errors import TooLargeError
+from dragoman.server.engine.admission import Caller
 from dragoman.server.engine.engine import Engine
 from dragoman.server.engine.jobs import Align, Hypothesis, Score, Translate
-from dragoman.server.engine.queue import Caller
 from dragoman.server.routing import Leg
 from dragoman.server.schemas import PairScore, TranslateRequest
 from dragoman.server.text.alignment import Attention

@@ -17,9 +17,9 @@ from dragoman.errors import InvalidInputError, TooLargeError, UnavailableError, 
 from dragoman.server.channel import Channel
 from dragoman.server.concurrency import for_each, off_the_loop
 from dragoman.server.engine import cards
+from dragoman.server.engine.admission import Caller
 from dragoman.server.engine.engine import Engine
 from dragoman.server.engine.jobs import Observer
-from dragoman.server.engine.queue import Caller
 from dragoman.server.loading import DeviceChoice, Loader, PrecisionChoice
 from dragoman.server.routing import Leg, Route, Router, Routing
 from dragoman.server.schemas import (
@@ -196,7 +196,7 @@ class Translator:
         if size > self.max_text_bytes:
             raise TooLargeError(f"A request may hold {self.max_text_bytes} bytes of text. Send several.")
         tokens = size * (2 if more else 1) // BYTES_A_TOKEN + TOKENS_AN_ITEM * len(texts)
-        return self.engine.queue.admit(tokens + terms // 200)  # A glossary is only read.
+        return self.engine.admission.admit(tokens + terms // 200)  # A glossary is only read.
 
     async def _begin(self, request: TranslateRequest, caller: Caller) -> TranslationRun:
         run = TranslationRun(request, partial(self._channel, caller), _is_urgent(caller))

@@ -69,9 +69,10 @@ def test_sigterm_finishes_accepted_work():
         assert server.process.wait(20) == 0
 
 
-@pytest.fixture
-def faulty(tiny_bundle):
-    with Server(tiny_bundle, command=(sys.executable, "-m", faulty_server.__name__)) as server:
+@pytest.fixture(params=[2, 8], ids=["one process", "worker processes"])
+def faulty(tiny_bundle, request):
+    command = (sys.executable, "-m", faulty_server.__name__)
+    with Server(tiny_bundle, "--threads", request.param, command=command) as server:
         yield server
 
 

@@ -114,7 +114,7 @@ def test_soak(folder):
         before = work(0)
         assert all(score < 0 for found in pool.map(work, range(1000)) for score in found)
         assert work(0) == pytest.approx(before, abs=0.05)
-        assert translator.engine.queue.jobs == 0
+        assert len(translator.engine.ledger) == 0
 
 
 def test_the_longest_work_stays_within_the_budget(card, tmp_path):

@@ -92,7 +92,7 @@ def test_rows_of_very_different_lengths_do_not_disturb_each_other_as_the_caches_
 
 def test_a_screened_step_scores_as_the_whole_output_layer_does(translator):
     (bundle,) = translator.bundles.values()
-    backend, tokenizer = CpuBackend(bundle, 1, 1, lambda: True), bundle.tokenizer
+    backend, tokenizer = CpuBackend(bundle, 1, lambda: True), bundle.tokenizer
     prompt, end_id = tokenizer.prompt("en", "de"), tokenizer.vocabulary.end_id
     jobs = [  # The model is unsure of nonsense, so much of the probability lies outside the shortlist.
         Translate([*prompt.encoder, *tokenizer.source.encode(text), end_id], prompt.decoder, 30)
@@ -109,7 +109,7 @@ def test_a_screened_step_scores_as_the_whole_output_layer_does(translator):
 
 def test_scoring_a_long_pair_gives_its_memory_back(translator):
     (bundle,) = translator.bundles.values()
-    backend = CpuBackend(bundle, 1, 1, lambda: True)
+    backend = CpuBackend(bundle, 1, lambda: True)
     score(backend, [Score([5] * 20, [5] * 20)])
     before = psutil.Process().memory_info().rss
     score(backend, [Score([5] * 500, [5] * 500)])  # It takes about 40 MB.

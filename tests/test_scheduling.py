@@ -1,4 +1,4 @@
-"""The queue and the scheduler, which touch no tensor."""
+"""Admission, the ledger, the queue and the scheduler, which touch no tensor."""
 
 import asyncio
 import gc
@@ -9,67 +9,84 @@ import pytest
 
 from dragoman.errors import EngineError, OverloadedError
 from dragoman.server.concurrency import for_each
-from dragoman.server.engine.jobs import Lane, Observer, Translate
-from dragoman.server.engine.queue import QUIET_ROWS, Caller, WorkQueue
+from dragoman.server.engine.admission import Admission
+from dragoman.server.engine.jobs import Lane, Observer, Ticket, Translate
+from dragoman.server.engine.ledger import Ledger
+from dragoman.server.engine.queue import QUIET_ROWS, WorkQueue
 from dragoman.server.engine.scheduler import URGENT_WEIGHT, Scheduler
 
 LANE = Lane("model", Translate, urgent=False)
 
 
-def submit(queue, caller, *marks):
-    return [queue.submit(caller, LANE, Translate([mark], (0,), 5)) for mark in marks]
+def open_queue():
+    return WorkQueue(Ledger(1, Observer()))
+
+
+def put(queue, caller, *numbers):
+    for number in numbers:
+        queue.put(caller, LANE, Ticket(number, Translate([0], (0,), 5)))
 
 
 def take(queue, rows):
-    return [job.source[0] for _, job in queue.take(LANE, rows, tokens=100)]
+    return [number for number, _ in queue.take(LANE, rows, tokens=100)]
 
 
-def test_callers_take_turns_and_cancelled_jobs_are_skipped():
-    async def fill():
-        futures = submit(queue, Caller(0), 1, 2, 3, 4)
-        submit(queue, Caller(0), 10)
-        futures[2].cancel()
-
-    queue = WorkQueue(100, Observer())
-    asyncio.run(fill())
+def test_callers_take_turns_and_dropped_jobs_are_skipped():
+    queue = open_queue()
+    put(queue, 0, 1, 2, 3, 4)
+    put(queue, 1, 10)
+    queue.drop(3)
     assert (take(queue, 2), take(queue, 9)) == ([1, 10], [2, 4])
 
 
 def test_a_few_rows_are_left_to_the_first_worker():
     async def run():
-        queue, idle = WorkQueue(100, Observer()), Lane("another", Translate, urgent=False)
-        submit(queue, Caller(0), *range(QUIET_ROWS))
+        queue, idle = open_queue(), Lane("another", Translate, urgent=False)
+        put(queue, 0, *range(QUIET_ROWS))
         assert queue.lanes([], is_first=True) == {LANE}
         assert queue.lanes([idle], is_first=False) == {idle}
         second_worker = asyncio.create_task(asyncio.to_thread(queue.lanes, [], is_first=False))
         await asyncio.sleep(0.05)
         assert not second_worker.done()
-        (one_more,) = submit(queue, Caller(0), 99)
+        put(queue, 0, 99)
         assert await second_worker == {LANE}
-        one_more.cancel()
-        await asyncio.sleep(0)
+        queue.drop(99)
         assert queue.is_quiet
+        queue.close()
+        assert not queue.lanes([], is_first=True)
 
     asyncio.run(run())
 
 
 def test_the_largest_request_leaves_room_and_the_excess_is_refused():
-    queue = WorkQueue(100, Observer())
-    with queue.admit(10**6), queue.admit(10), pytest.raises(OverloadedError), queue.admit(10):
+    admission = Admission(100)
+    with admission.admit(10**6), admission.admit(10), pytest.raises(OverloadedError), admission.admit(10):
         pass
-    assert queue.admitted_tokens == 0
+    assert admission.tokens == 0
 
 
-def test_closing_fails_every_job():
-    async def wait():
-        (future,) = submit(queue, Caller(0), 1)
-        queue.close(EngineError("stopped"))
-        await future
+def test_a_job_goes_to_the_crew_with_the_fewest_rows():
+    async def run():
+        ledger = Ledger(3, Observer())
+        entries = [ledger.enter(rows) for rows in (4, 1, 2, 1, 1)]
+        assert [entry.crew for entry in entries] == [0, 1, 2, 1, 1]
+        ledger.finish([(entries[0].number, "done")])
+        assert (await entries[0].future, ledger.enter(1).crew) == ("done", 0)
 
-    queue = WorkQueue(100, Observer())
-    with pytest.raises(EngineError):
-        asyncio.run(wait())
-    assert not queue.lanes([], is_first=True)
+    asyncio.run(run())
+
+
+def test_a_failure_ends_every_job_and_refuses_later_ones():
+    async def run():
+        ledger = Ledger(1, Observer())
+        entry = ledger.enter(1)
+        ledger.fail()
+        with pytest.raises(EngineError):
+            await entry.future
+        with pytest.raises(EngineError):
+            ledger.enter(1)
+
+    asyncio.run(run())
 
 
 def test_models_share_time_equally_and_urgent_work_gets_more():

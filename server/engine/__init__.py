@@ -1,4 +1,4 @@
 """Continuous batching over token ids.
 
-Engine.run -> WorkQueue -> Worker (Scheduler picks a lane) -> Batch (Search + Runner) -> WorkQueue -> future
+Engine.run -> Crew -> WorkQueue -> Worker (Scheduler picks a lane) -> Batch (Search + Runner) -> Ledger -> future
 """

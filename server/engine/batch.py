@@ -1,16 +1,14 @@
 """The jobs that a worker has in hand for one lane."""
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
 from dragoman.errors import EngineError
-from dragoman.server.engine.jobs import Align, Pair, Ticket, Translate
+from dragoman.server.engine.jobs import Align, Pair, Results, Ticket, Translate
 from dragoman.server.engine.runner import Backend, Runner
 from dragoman.server.engine.search import Search
-
-Results = list[tuple[int, Any]]
 
 
 class DecodeBatch:

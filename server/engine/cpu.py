@@ -31,12 +31,8 @@ class CpuBackend:
     group_tokens, pair_tokens = 80, 400
     has_urgent_batches = True
 
-    def __init__(self, bundle: Bundle, threads: int, workers: int, is_alone: Callable[[], bool]) -> None:
-        self.bundle, self._is_alone = bundle, is_alone
-
-        # A session's pool has one thread fewer than it is given, since the caller works too.
-        self._threads_in_crowd = threads - workers + 1
-        self._threads_alone = max(min(threads, MAX_THREADS_FOR_ONE), self._threads_in_crowd)
+    def __init__(self, bundle: Bundle, threads: int, is_alone: Callable[[], bool]) -> None:
+        self.bundle, self._is_alone, self._threads_alone = bundle, is_alone, min(threads, MAX_THREADS_FOR_ONE)
         self._sessions: dict[tuple[str, int], InferenceSession] = {}
         self._tables = runtime.share(
             {
@@ -45,11 +41,11 @@ class CpuBackend:
             }
         )
         self._opening = threading.Lock()
-        for graph, count in product(DECODING, (self._threads_in_crowd, self._threads_alone)):
+        for graph, count in product(DECODING, (1, self._threads_alone)):
             self._open(graph, count)
 
     def session(self, graph: str) -> InferenceSession:
-        key = graph, self._threads_alone if graph in DECODING and self._is_alone() else self._threads_in_crowd
+        key = graph, self._threads_alone if graph in DECODING and self._is_alone() else 1
         return self._sessions.get(key) or self._open(*key)
 
     def _open(self, graph: str, threads: int) -> InferenceSession:

@@ -1,25 +1,18 @@
-"""Starts the workers and watches them."""
+"""Takes jobs from event loops, and shares them among the crews."""
 
-import time
 from collections.abc import Mapping
 from typing import Any, overload
 
 from dragoman.bundle import Bundle
-from dragoman.errors import EngineError, UnavailableError
+from dragoman.errors import UnavailableError
 from dragoman.runtime import Array
-from dragoman.server.engine import cards
-from dragoman.server.engine.cpu import CpuBackend
-from dragoman.server.engine.cuda import CudaBackend
-from dragoman.server.engine.jobs import Align, Hypothesis, Job, Lane, Observer, Pair, Translate
-from dragoman.server.engine.pool import plan_rows
-from dragoman.server.engine.queue import Caller, WorkQueue
-from dragoman.server.engine.runner import Backend
-from dragoman.server.engine.worker import Worker
+from dragoman.server.engine.admission import Admission, Caller
+from dragoman.server.engine.crew import Crew, Plan, plan_crews
+from dragoman.server.engine.jobs import Align, Hypothesis, Job, Lane, Observer, Pair, Ticket, Translate
+from dragoman.server.engine.ledger import Ledger
+from dragoman.server.engine.remote import RemoteCrew
 
-MAX_WORKERS = 16
-"""Beyond this the GIL is the limit, and further cores join a pool that the workers share."""
 MIN_WINDOW = 4
-STALL_SECONDS = 120
 
 
 class Engine:
@@ -31,39 +24,36 @@ class Engine:
         max_tokens: float,
         observer: Observer,
     ) -> None:
-        self.queue, self._observer = WorkQueue(max_tokens, observer), observer
-        self._workers: list[Worker] = []
-        teams = self._backends(bundles, threads, gpu_memory)
-        self._has_urgent_batches = all(backend.has_urgent_batches for backend in teams[0].values())
-        self.appetite = 2 * sum(max(backend.rows for backend in backends.values()) for backends in teams)
-        """This many jobs in the queue keep every worker busy."""
+        plans = plan_crews(Plan(bundles, threads, gpu_memory))
+        self.admission, self.ledger, self._observer = Admission(max_tokens), Ledger(len(plans), observer), observer
+        self._crews: list[Crew | RemoteCrew] = []
         try:
-            for backends in teams:  # One by one, since capturing a CUDA graph disturbs every other thread.
-                self._workers.append(worker := Worker(self.queue, backends, observer, is_first=not self._workers))
-                worker.start()
-                worker.ready.result()
+            for plan in plans:
+                self._crews.append((Crew if len(plans) == 1 else RemoteCrew)(plan, self.ledger))
+            self.appetite = 2 * sum(crew.start() for crew in self._crews)
+            """This many jobs under way keep every worker busy."""
         except BaseException:
             self.close()
             raise
 
-    def _backends(
-        self, bundles: Mapping[str, Bundle], threads: int, gpu_memory: float | None
-    ) -> list[dict[str, Backend]]:
-        """For each worker, by model."""
-        if any(bundle.manifest.device == "cuda" for bundle in bundles.values()):
-            plans = {card.number: plan_rows(bundles, card, gpu_memory) for card in cards.find()}
-            return [{name: CudaBackend(one, *plan) for name, one in bundles.items()} for plan in plans.items()]
-        count = min(threads, MAX_WORKERS)
-        return [{name: CpuBackend(one, threads, count, self._one_is_busy) for name, one in bundles.items()}] * count
+    @property
+    def worker_pids(self) -> list[int]:
+        return [crew.pid for crew in self._crews if isinstance(crew, RemoteCrew)]
 
     @overload
     async def run(self, caller: Caller, model: str, job: Translate, urgent: bool) -> list[Hypothesis]: ...
     @overload
     async def run(self, caller: Caller, model: str, job: Pair, urgent: bool) -> Array: ...
     async def run(self, caller: Caller, model: str, job: Job, urgent: bool) -> Any:
-        """Urgent jobs have batches of their own, which get most of the time while they last."""
-        lane = Lane(model, type(job), urgent and self._has_urgent_batches)
-        result = await self.queue.submit(caller, lane, job)
+        """Cancelling it drops the job, whether it is waiting or running."""
+        number, crew, _, future = self.ledger.enter(job.rows)
+        try:
+            self._crews[crew].put(caller.number, Lane(model, type(job), urgent), Ticket(number, job))
+            result = await future
+        except BaseException:
+            if self.ledger.strike(number):
+                self._crews[crew].drop(number)
+            raise
         if not isinstance(job, Align):
             self._observer.finished(
                 model, len(job.source), len(result[0].tokens if isinstance(job, Translate) else result)
@@ -71,21 +61,16 @@ class Engine:
         return result
 
     def window(self) -> int:
-        """How many jobs a caller should have in the queue at a time."""
-        return max(self.appetite // max(self.queue.callers, 1), MIN_WINDOW)
+        """How many jobs a caller should have under way at a time."""
+        return max(self.appetite // max(self.admission.callers, 1), MIN_WINDOW)
 
     def check(self) -> bool:
         """Whether every worker is alive and moving. If not, all waiting callers get an error."""
-        now = time.monotonic()
-        if all(worker.is_alive() and now - (worker.turn_started or now) < STALL_SECONDS for worker in self._workers):
-            return True
-        self.queue.close(EngineError("The engine has stopped."))
-        return False
+        for crew in self._crews:
+            crew.check()
+        return not self.ledger.closed
 
     def close(self, patience: float = 5) -> None:
-        self.queue.close(UnavailableError("The translator is shutting down."))
-        for worker in self._workers:
-            worker.join(timeout=patience)
-
-    def _one_is_busy(self) -> bool:
-        return sum(worker.turn_started is not None for worker in self._workers) <= 1
+        self.ledger.close(UnavailableError("The translator is shutting down."))
+        for crew in self._crews:
+            crew.close(patience)

@@ -1,7 +1,7 @@
 """The plain data that goes into the engine and comes out of it."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +73,10 @@ class Ticket(NamedTuple):
     job: Job
 
 
+Results = list[tuple[int, Any]]
+"""Each ticket's number with its result, or with an exception in its place."""
+
+
 class Observer:
     """Hears the engine's statistics, on any thread."""
 
@@ -84,3 +88,15 @@ class Observer:
 
     def finished(self, model: str, source_tokens: int, target_tokens: int) -> None:
         """A job is done."""
+
+
+class Owner(Protocol):
+    """What a crew reports to, on any thread: an `Observer`'s statistics, results, and that it cannot go on."""
+
+    def waited(self, model: str, seconds: float, /) -> None: ...
+
+    def stepped(self, model: str, rows: int, /) -> None: ...
+
+    def finish(self, results: Results, /) -> None: ...
+
+    def fail(self) -> None: ...

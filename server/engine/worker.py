@@ -8,8 +8,8 @@ from concurrent.futures import Future
 from functools import partial
 
 from dragoman.errors import EngineError
-from dragoman.server.engine.batch import DecodeBatch, Results, run_pairs
-from dragoman.server.engine.jobs import Lane, Observer, Score, Ticket, Translate
+from dragoman.server.engine.batch import DecodeBatch, run_pairs
+from dragoman.server.engine.jobs import Lane, Owner, Results, Score, Ticket, Translate
 from dragoman.server.engine.queue import WorkQueue
 from dragoman.server.engine.runner import Backend
 from dragoman.server.engine.scheduler import Scheduler
@@ -18,12 +18,12 @@ log = logging.getLogger(__name__)
 
 
 class Worker(threading.Thread):
-    def __init__(self, queue: WorkQueue, backends: Mapping[str, Backend], observer: Observer, is_first: bool) -> None:
+    def __init__(self, queue: WorkQueue, backends: Mapping[str, Backend], owner: Owner, is_first: bool) -> None:
         super().__init__(name="dragoman-worker", daemon=True)
         self.turn_started: float | None = None
         """None while it has nothing to do."""
         self.ready = Future[None]()
-        self._queue, self._backends, self._observer = queue, backends, observer
+        self._queue, self._backends, self._owner = queue, backends, owner
         self._scheduler, self._is_first = Scheduler(), is_first
         self._batches: dict[Lane, DecodeBatch] = {}
 
@@ -47,7 +47,8 @@ class Worker(threading.Thread):
         except Exception:
             log.exception("A worker died")
         finally:
-            self._queue.close(EngineError("The engine has stopped."))
+            self._queue.close()
+            self._owner.fail()
 
     @property
     def _running(self) -> list[Lane]:
@@ -56,7 +57,7 @@ class Worker(threading.Thread):
     def _batch(self, lane: Lane) -> DecodeBatch:
         if lane not in self._batches:
             backend = self._backends[lane.model]
-            self._batches[lane] = DecodeBatch(backend, backend.runner(), partial(self._observer.stepped, lane.model))
+            self._batches[lane] = DecodeBatch(backend, backend.runner(), partial(self._owner.stepped, lane.model))
         return self._batches[lane]
 
     def _decode(self, lane: Lane) -> Results:

@@ -12,7 +12,7 @@ def open_backend(checkpoint, folder, device, precision, card=None, rows=16):
     """With no card, the graphs for CUDA run on the CPU."""
     export(checkpoint, "test", folder, device, precision, threads=1)
     bundle = Bundle.open(folder)
-    return CudaBackend(bundle, card, rows) if device == "cuda" else CpuBackend(bundle, 1, 1, lambda: True)
+    return CudaBackend(bundle, card, rows) if device == "cuda" else CpuBackend(bundle, 1, lambda: True)
 
 
 def decode(backend, jobs, runner=None):

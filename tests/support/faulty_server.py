@@ -1,9 +1,10 @@
 """`dragoman`, with an engine that fails, dies or hangs on a sentence of a given number of tokens."""
 
+import sys
 import time
 
 from dragoman.cli import main
-from dragoman.server.engine import cpu, engine
+from dragoman.server.engine import cpu, crew, outpost, remote
 
 FAILS, DIES, HANGS, BREAKS_THE_DEVICE = 41, 42, 43, 44
 real_load = cpu.CpuRunner.load
@@ -23,5 +24,5 @@ def load(runner, sources, first_row):
 
 
 if __name__ == "__main__":
-    cpu.CpuRunner.load, engine.STALL_SECONDS = load, 2
-    main()
+    cpu.CpuRunner.load, crew.STALL_SECONDS, remote.PROGRAM = load, 2, __spec__.name
+    (main if sys.argv[1:] else outpost.main)()

@@ -64,8 +64,12 @@ class Process:
         return self._log.read_text()
 
     @property
+    def children(self):
+        return psutil.Process(self.process.pid).children()
+
+    @property
     def resident_megabytes(self):
-        return psutil.Process(self.process.pid).memory_info().rss / 1e6
+        return sum(one.memory_info().rss for one in (psutil.Process(self.process.pid), *self.children)) / 1e6
 
     def stop(self):
         self.process.terminate()
