@@ -153,7 +153,8 @@ def _start_peers(folder, converted, device, is_random):
     cores, is_t5 = available_cores(), (folder / "spiece.model").exists()
     pieces = folder / ("spiece.model" if is_t5 else "source.spm")
     precision = "int8" if device == "cpu" else "bfloat16" if is_t5 else "float16"
-    for workers, threads in [(cores, 1), (1, cores)] if device == "cpu" else [(1, 1), (2, 1)]:
+    layouts = [(cores // threads, threads) for threads in sorted({1, min(4, cores), cores})]
+    for workers, threads in layouts if device == "cpu" else [(1, 1), (2, 1)]:
         port = free_port()
         settings = (converted, pieces, port, workers, threads, device, precision, FORCED_LENGTH * is_random)
         environment = os.environ | {"PEER_PREFIX": PREFIX * is_t5}

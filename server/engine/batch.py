@@ -25,9 +25,10 @@ class DecodeBatch:
 
     @property
     def free_rows(self) -> int:
-        """None until a few are free, since the encoder is more efficient on several sentences."""
-        free = min(self._search.free_rows, self._backend.rows - self._search.size)
-        return free if free >= self._backend.rows // 16 else 0
+        """None until a twelfth of the room is free, since the encoder is more efficient on several sentences."""
+        rows, sentences = self._search.free_rows, self._backend.rows - len(self.tickets)
+        has_room = rows >= self._runner.rows // 12 and sentences >= self._backend.rows // 12
+        return min(rows, sentences) if has_room else 0
 
     def join(self, tickets: list[Ticket]) -> Results:
         self.tickets |= {ticket.number: ticket for ticket in tickets}

@@ -13,7 +13,6 @@ from dragoman.runtime import Array
 from dragoman.server.engine.cpu_cache import CpuCache
 from dragoman.server.engine.search import POSITION, SOURCE_LENGTH, Moves
 
-ROWS = 48
 CACHE_GRAIN = 16
 """A cache's length changes by this much, unless the graph fixes it."""
 MAX_BINDINGS = 256
@@ -27,7 +26,7 @@ MAX_KEPT_TOKENS = 640
 class CpuBackend:
     """Workers share its sessions. They are fastest on a thread each, but one that is alone borrows the idle cores."""
 
-    rows = ROWS
+    rows = 48
     group_tokens, pair_tokens = 80, 400
     has_urgent_batches = True
 
@@ -70,7 +69,7 @@ class CpuBackend:
 
 
 class CpuRunner:
-    rows = 2 * ROWS
+    rows = 128
     """Pruning leaves a beam about half of the rows that it reserves."""
 
     def __init__(self, backend: CpuBackend) -> None:

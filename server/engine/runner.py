@@ -30,7 +30,7 @@ class Backend(Protocol):
 
     bundle: Bundle
     rows: int
-    """No sentence joins a batch in which this many are live."""
+    """A batch holds at most this many sentences."""
     has_urgent_batches: bool
     """Whether short requests get a batch of their own, whose steps are quicker."""
     group_tokens: int
