@@ -16,7 +16,9 @@ from dragoman.model.checkpoint import Checkpoint
 from dragoman.runtime import Array
 from dragoman.tokenizer import WORD_START, Prompt, Tokenizer
 
-BATCHES, BATCH_SIZE = 5, 64
+GREEDY_BATCHES, BATCH_SIZE = 2, 64
+TEMPERATURE = 2.5
+"""Further batches are sampled: greedy output mostly copies made-up text, and shows little of the target language."""
 CAPACITY = 32
 ALIGNMENT_HEADS = 4
 
@@ -26,7 +28,7 @@ Pair = tuple[list[int], list[int]]
 @dataclass(frozen=True)
 class Calibration:
     states: Array
-    """The decoder's last states, [count, width], sentence after sentence."""
+    """The decoder's last states, [count, width], sentence after sentence, with the greedy ones first."""
     cache_peaks: dict[str, Array]
     """By cache plane, the largest magnitude in each channel."""
     input_sizes: dict[tuple[str, ...], Array]
@@ -53,8 +55,9 @@ def calibrate(checkpoint: Checkpoint, cache: CacheShape, scratch: Path, threads:
             probed = writer.probe()
         decoder = _Decoder(folder, shape, threads, tokenizer.vocabulary.end_id)
         pairs: list[Pair] = []
-        for _ in range(batches):
-            pairs += decoder.translate(_make_up_sources(tokenizer, shape.capacity, random))
+        for number in range(max(batches, GREEDY_BATCHES)):
+            sources = _make_up_sources(tokenizer, shape.capacity, random)
+            pairs += decoder.translate(sources, 0 if number < GREEDY_BATCHES else TEMPERATURE)
         states, peaks = np.concatenate(decoder.states), decoder.peaks
         del decoder
 
@@ -94,17 +97,17 @@ def _make_up_sources(
 
 
 class _Decoder:
-    """Greedy decoding with the fp32 graphs, which notes the last states and the range of the caches."""
+    """Decodes with the fp32 graphs, and notes the last states and the range of the caches."""
 
     def __init__(self, folder: Path, shape: CacheShape, threads: int, end_id: int) -> None:
-        self._shape, self._end_id = shape, end_id
+        self._shape, self._end_id, self._random = shape, end_id, np.random.default_rng(0)
         self._encoder, self._step = (
             runtime.open_on_cpu(folder / f"{name}.onnx", threads) for name in ("encoder", "step")
         )
         self.states: list[Array] = []
         self.peaks: dict[str, Array] = {}
 
-    def translate(self, sources: list[tuple[Prompt, list[int]]]) -> list[Pair]:
+    def translate(self, sources: list[tuple[Prompt, list[int]]], temperature: float) -> list[Pair]:
         shape, count = self._shape, len(sources)
         planes = np.zeros((2, 2 * shape.layers, count, shape.heads, shape.capacity, shape.head_size), np.float32)
         feed = runtime.pack("source", [ids for _, ids in sources])
@@ -124,9 +127,11 @@ class _Decoder:
             rows[:, 0], rows[:, 1] = [target[position] for target in targets], position
             buffers = caches | {"rows": rows, "candidates": candidates, "states": states[position]}
             self._step.run_with_iobinding(runtime.bind(self._step, runtime.share(buffers)))
-            for target, best in zip(targets, candidates[:, CANDIDATES], strict=True):
+            log_probs, ids = np.split(candidates, 2, axis=1)
+            ranks = (log_probs + temperature * self._random.gumbel(size=log_probs.shape)).argmax(axis=1)
+            for target, token in zip(targets, ids[range(count), ranks], strict=True):
                 if len(target) == position + 1:
-                    target.append(int(best))
+                    target.append(int(token))
 
         for name, plane in caches.items():
             self.peaks[name] = np.maximum(np.abs(plane).max(axis=(0, 2)).ravel(), self.peaks.get(name, 0))

@@ -29,14 +29,15 @@ def export(checkpoint: Checkpoint, name: str, folder: Path, device: Device, prec
     progress = tqdm(desc=f"Exporting {name}", total=4, disable=None, leave=False, bar_format="{l_bar}{bar}| {elapsed}")
     with progress, atomic_folder(folder, MANIFEST) as draft:
         # A screen is fitted to a number of states that grows with the width.
-        batches = max(2, config.width // 100) if precision == "int8" else 2
+        batches = config.width // 100 if precision == "int8" else 0
         calibration = calibrate(checkpoint, cache, draft, threads, batches)
         progress.update()
 
         output, screen = OutputLayer(checkpoint, calibration.states), None
         if precision == "int8":
             checkpoint = smooth_inputs(fit_caches(checkpoint, calibration.cache_peaks), calibration.input_sizes)
-            screen = fit_screen(output, *np.split(calibration.states, [len(calibration.states) * 3 // 4]))
+            held_out, states = np.split(calibration.states, [len(calibration.states) // 4])
+            screen = fit_screen(output, states, held_out)
         progress.update()
 
         with (draft / WEIGHTS).open("wb") as file:

@@ -107,6 +107,18 @@ def test_a_screened_step_scores_as_the_whole_output_layer_does(translator):
     assert np.quantile(gaps, 0.9) < 0.05
 
 
+@pytest.mark.parametrize(
+    ("text", "target", "word"),
+    [
+        ("It is a sign of weakness.", "ro", "slăbiciune"),
+        ("We must cooperate with them.", "fr", "coopérer"),
+        ("It is easy to spot them.", "fr", "repérer"),
+    ],
+)
+def test_the_screen_lets_through_the_rare_piece_that_ends_a_word(translator, text, target, word):
+    assert word in translator.translate(text, target, beam_size=1)["translations"][0]["text"]
+
+
 def test_scoring_a_long_pair_gives_its_memory_back(translator):
     (bundle,) = translator.bundles.values()
     backend = CpuBackend(bundle, 1, lambda: True)
