@@ -28,6 +28,10 @@ def bleu(texts, references):
     return sacrebleu.corpus_bleu(list(texts), [list(references)]).score
 
 
+def describe_gaps(gaps):
+    return f"{mean(gaps):.3f} apart, within 0.05 for {mean(gap < 0.05 for gap in gaps):.1%}"
+
+
 def sample(text, reference, count):
     """Spread evenly over the files."""
     pairs = list(read_parallel(text, reference))
@@ -43,13 +47,33 @@ def precision(text: Path, reference: Path, target: str, count: int = 1000, beam:
     with Translator(model, precision="int8") as quick:
         raw = translate(quick, texts, target, format="raw", beam_size=beam)
         checked = translate(quick, texts, target, beam_size=beam)
-        rescored = quick.score(texts[:200], texts_of(raw[:200]), target)["scores"]
+        rescored = quick.score(texts, texts_of(raw), target)["scores"]
     same = mean(one == other for one, other in zip(wanted, texts_of(raw), strict=True))
     figures = [bleu(found, references) for found in (wanted, texts_of(raw), texts_of(checked))]
     print("BLEU: fp32 raw {:.2f}, int8 raw {:.2f}, int8 text {:.2f}".format(*figures))
     print(f"Same as fp32: {same:.1%}. Warned of: {mean(bool(result['warnings']) for result in checked):.1%}")
-    gaps = [abs(a["score"] - b["score"]) for a, b in zip(raw, rescored, strict=False) if not a["warnings"]]
-    print(f"`score` against /score: {mean(gaps):.3f} apart, within 0.05 for {mean(g < 0.05 for g in gaps):.1%}")
+    gaps = [abs(a["score"] - b["score"]) for a, b in zip(raw, rescored, strict=True) if not a["warnings"]]
+    print("`score` against /score:", describe_gaps(gaps))
+
+
+@app.command()
+def screening(text: Path, target: str, count: int = 1000, beam: int = 1, model: str = DEFAULT_MODEL):
+    """`score` against the whole output layer's score for the same tokens, where /score would tokenize the text anew."""
+    from dragoman.server.engine.cpu import CpuBackend
+    from dragoman.server.engine.jobs import Score, Translate
+    from tests.support.engine import decode, score
+
+    with Translator(model, device="cpu") as translator:
+        (bundle,), (leg,) = translator.bundles.values(), translator.router.route("en", target).legs
+    backend, tokenizer = CpuBackend(bundle, 1, lambda: True), bundle.tokenizer
+    prompt, end_id = tokenizer.prompt(leg.source, leg.target), tokenizer.vocabulary.end_id
+    texts, _ = sample(text, text, count)
+    jobs = [Translate([*prompt.encoder, *tokenizer.source.encode(t), end_id], prompt.decoder, 256, beam) for t in texts]
+    gaps = []
+    for job, (best, *_) in zip(jobs, decode(backend, jobs), strict=True):
+        (whole,) = score(backend, [Score(job.source, [*job.prompt, *best.tokens])])
+        gaps.append(abs(best.log_prob - whole[-len(best.tokens) :].sum().item()) / len(best.tokens))
+    print(describe_gaps(gaps))
 
 
 @app.command()
