@@ -1,6 +1,7 @@
 """How a bundle's graphs are opened and fed, for export's checks and the engine alike."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -16,11 +17,18 @@ from onnxruntime import InferenceSession, IOBinding, OrtValue, RunOptions, Sessi
 Array = NDArray[Any]
 IN_PLACE = "@"
 """An output named `x@anything` must be bound to the buffer of the input `x`."""
+MEMORY_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
 def available_cores() -> int:
     """Physical ones, within any affinity mask and container limit."""
     return joblib.cpu_count(only_physical_cores=True)
+
+
+def available_memory() -> int:
+    """In bytes: the machine's, or a container's limit."""
+    limits = [path.read_text().strip() for path in MEMORY_LIMITS if path.exists()]
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *map(int, filter(str.isdigit, limits))])
 
 
 def release_freed_memory() -> None:

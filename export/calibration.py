@@ -40,7 +40,8 @@ class Calibration:
     """What the fp32 graphs make of those translations' tokens, end to end."""
 
 
-def calibrate(checkpoint: Checkpoint, cache: CacheShape, scratch: Path, threads: int, batches: int) -> Calibration:
+def calibrate(checkpoint: Checkpoint, cache: CacheShape, scratch: Path, threads: int, sampled: int) -> Calibration:
+    """`sampled` is the number of batches to add to the greedy ones."""
     shape = cache.model_copy(update={"capacity": min(CAPACITY, cache.capacity)})
     heads = list(product(range(shape.layers), range(shape.heads)))
     random, tokenizer = np.random.default_rng(0), checkpoint.tokenizer
@@ -55,9 +56,8 @@ def calibrate(checkpoint: Checkpoint, cache: CacheShape, scratch: Path, threads:
             probed = writer.probe()
         decoder = _Decoder(folder, shape, threads, tokenizer.vocabulary.end_id)
         pairs: list[Pair] = []
-        for number in range(max(batches, GREEDY_BATCHES)):
-            sources = _make_up_sources(tokenizer, shape.capacity, random)
-            pairs += decoder.translate(sources, 0 if number < GREEDY_BATCHES else TEMPERATURE)
+        for temperature in [0.0] * GREEDY_BATCHES + [TEMPERATURE] * sampled:
+            pairs += decoder.translate(_make_up_sources(tokenizer, shape.capacity, random), temperature)
         states, peaks = np.concatenate(decoder.states), decoder.peaks
         del decoder
 

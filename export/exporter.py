@@ -9,7 +9,7 @@ from dragoman import runtime
 from dragoman.bundle import MANIFEST, WEIGHTS, CacheShape, Device, Manifest, Precision
 from dragoman.errors import SetupError
 from dragoman.export.balancing import fit_caches, smooth_inputs
-from dragoman.export.calibration import Calibration, calibrate
+from dragoman.export.calibration import GREEDY_BATCHES, Calibration, calibrate
 from dragoman.export.graph import WeightFile
 from dragoman.export.graphs import GraphWriter
 from dragoman.export.output import OutputLayer
@@ -29,8 +29,8 @@ def export(checkpoint: Checkpoint, name: str, folder: Path, device: Device, prec
     progress = tqdm(desc=f"Exporting {name}", total=4, disable=None, leave=False, bar_format="{l_bar}{bar}| {elapsed}")
     with progress, atomic_folder(folder, MANIFEST) as draft:
         # A screen is fitted to a number of states that grows with the width.
-        batches = config.width // 100 if precision == "int8" else 0
-        calibration = calibrate(checkpoint, cache, draft, threads, batches)
+        sampled = max(config.width // 100 - GREEDY_BATCHES, 0) if precision == "int8" else 0
+        calibration = calibrate(checkpoint, cache, draft, threads, sampled)
         progress.update()
 
         output, screen = OutputLayer(checkpoint, calibration.states), None

@@ -1,6 +1,7 @@
 """On a machine with many cores, the workers run in processes of their own."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,8 +9,9 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import NoSuchFile
 
-from dragoman import Translator
+from dragoman import Translator, runtime
 from dragoman.bundle import Bundle, CacheShape
 from dragoman.errors import SetupError
 from dragoman.server.engine import remote
@@ -53,7 +55,23 @@ def large():
 )
 def test_cores_are_shared_out_by_the_size_of_the_model(layers, heads, device, threads, wanted):
     manifest = SimpleNamespace(device=device, cache=CacheShape(layers=layers, heads=heads, head_size=64, capacity=8))
-    assert [plan.threads for plan in plan_crews(Plan({"model": Bundle(None, manifest)}, threads, None))] == wanted
+    plans = plan_crews(Plan({"model": Bundle(None, manifest)}, threads, None), most=16)
+    assert [plan.threads for plan in plans] == wanted
+
+
+@pytest.mark.parametrize(("limit", "wanted"), [("max", 3), ("900000000", 2), ("300000000", 0)])
+def test_a_containers_memory_limit_bounds_the_processes(tiny_bundle, tmp_path, monkeypatch, limit, wanted):
+    (file := tmp_path / "memory.max").write_text(f"{limit}\n")
+    monkeypatch.setattr(runtime, "MEMORY_LIMITS", [file])
+    with Translator(tiny_bundle, threads=12) as translator:
+        assert len(translator.engine.worker_pids) == wanted
+
+
+@pytest.mark.parametrize("executable", [None, "/usr/bin/uwsgi"])
+def test_a_python_within_another_program_starts_none(tiny_bundle, monkeypatch, executable):
+    monkeypatch.setattr(sys, "executable", executable)
+    with Translator(tiny_bundle, threads=8) as translator:
+        assert not translator.engine.worker_pids
 
 
 def test_results_and_metrics_are_those_of_one_process(large, server):
@@ -90,7 +108,7 @@ def test_a_signal_to_every_process_lets_accepted_work_finish(number):
     with Server(*MANY, start_new_session=True) as server:
         children, connection = server.children, begin(server, "/translate", {"text": SENTENCES, "target": "de"})
         os.killpg(server.process.pid, number)  # As a terminal sends it.
-        for child in children * (number == signal.SIGTERM):  # As systemd does.
+        for child in children:  # As systemd does.
             child.send_signal(number)
         assert connection.getresponse().read().count(b'"warnings"') == len(SENTENCES)
         assert server.process.wait(20) == 0
@@ -122,9 +140,32 @@ def test_a_process_that_cannot_start_says_so(tiny_bundle, monkeypatch):
 
 
 def test_an_error_in_opening_reaches_the_caller(tiny_bundle, tmp_path):
-    gone = Bundle(tmp_path, Bundle.open(tiny_bundle).manifest)
-    with pytest.raises(FileNotFoundError, match=r"weights\.bin"):
-        Engine({"model": gone}, 8, None, 100, Observer())
+    shutil.copy(tiny_bundle / "weights.bin", tmp_path)
+    emptied = Bundle(tmp_path, Bundle.open(tiny_bundle).manifest)
+    with pytest.raises(NoSuchFile, match=r"encoder\.onnx"):
+        Engine({"model": emptied}, 8, None, 100, Observer())
+
+
+def test_a_message_that_cannot_be_handled_does_not_hang_the_start(tiny_bundle, monkeypatch):
+    monkeypatch.setattr(remote.Pipe, "serve", lambda *_: 1 / 0)
+    with pytest.raises(SetupError, match="worker process ended"):
+        Translator(tiny_bundle, threads=8)
+
+
+def test_what_a_process_prints_does_no_harm(tiny_bundle, tmp_path, monkeypatch, capfd):
+    (tmp_path / "sitecustomize.py").write_text("print('Loading site configuration', flush=True)")
+    monkeypatch.syspath_prepend(tmp_path)
+    with Translator(tiny_bundle, threads=8) as translator:
+        assert translator.translate("Ba.")["model"] == "tiny"
+    assert capfd.readouterr() == ("", "")
+
+
+def test_the_working_folder_is_not_searched(tiny_bundle, tmp_path, monkeypatch):
+    (tmp_path / "random.py").write_text("raise SystemExit(3)")
+    monkeypatch.setattr(sys, "path", ["", *sys.path])  # As under `python -c`.
+    monkeypatch.chdir(tmp_path)
+    with Translator(tiny_bundle, threads=8) as translator:
+        assert translator.translate("Ba.")["model"] == "tiny"
 
 
 def test_a_script_needs_no_main_guard_and_its_folder_is_not_searched(tiny_bundle, tmp_path):

@@ -25,7 +25,7 @@ class DecodeBatch:
 
     @property
     def free_rows(self) -> int:
-        """None until a twelfth of the room is free, since the encoder is more efficient on several sentences."""
+        """0 until a twelfth of the room is free, since the encoder is more efficient on several sentences."""
         rows, sentences = self._search.free_rows, self._backend.rows - len(self.tickets)
         has_room = rows >= self._runner.rows // 12 and sentences >= self._backend.rows // 12
         return min(rows, sentences) if has_room else 0

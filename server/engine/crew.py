@@ -30,11 +30,11 @@ class Plan(NamedTuple):
         return any(bundle.manifest.device == "cuda" for bundle in self.bundles.values())
 
 
-def plan_crews(whole: Plan) -> list[Plan]:
+def plan_crews(whole: Plan, most: int) -> list[Plan]:
     """Each crew has its own copy of the weights. A larger model is less held up by Python, so it gets fewer."""
     size = max(bundle.manifest.cache.layers * bundle.manifest.cache.width**2 for bundle in whole.bundles.values())
     cores = min(max(BASE_CORES * size // BASE_SIZE, BASE_CORES), MOST_CORES)
-    count = 1 if whole.is_for_cuda else max(whole.threads // cores, 1)
+    count = 1 if whole.is_for_cuda else max(min(whole.threads // cores, most), 1)
     return [whole._replace(threads=len(range(first, whole.threads, count))) for first in range(count)]
 
 

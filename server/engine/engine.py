@@ -10,7 +10,7 @@ from dragoman.server.engine.admission import Admission, Caller
 from dragoman.server.engine.crew import Crew, Plan, plan_crews
 from dragoman.server.engine.jobs import Align, Hypothesis, Job, Lane, Observer, Pair, Ticket, Translate
 from dragoman.server.engine.ledger import Ledger
-from dragoman.server.engine.remote import RemoteCrew
+from dragoman.server.engine.remote import RemoteCrew, most_processes
 
 MIN_WINDOW = 4
 
@@ -24,7 +24,7 @@ class Engine:
         max_tokens: float,
         observer: Observer,
     ) -> None:
-        plans = plan_crews(Plan(bundles, threads, gpu_memory))
+        plans = plan_crews(Plan(bundles, threads, gpu_memory), most_processes(bundles.values()))
         self.admission, self.ledger, self._observer = Admission(max_tokens), Ledger(len(plans), observer), observer
         self._crews: list[Crew | RemoteCrew] = []
         try:
@@ -46,13 +46,14 @@ class Engine:
     async def run(self, caller: Caller, model: str, job: Pair, urgent: bool) -> Array: ...
     async def run(self, caller: Caller, model: str, job: Job, urgent: bool) -> Any:
         """Cancelling it drops the job, whether it is waiting or running."""
-        number, crew, _, future = self.ledger.enter(job.rows)
+        entry = self.ledger.enter(job.rows)
+        crew = self._crews[entry.crew]
         try:
-            self._crews[crew].put(caller.number, Lane(model, type(job), urgent), Ticket(number, job))
-            result = await future
+            crew.put(caller.number, Lane(model, type(job), urgent), Ticket(entry.number, job))
+            result = await entry.future
         except BaseException:
-            if self.ledger.strike(number):
-                self._crews[crew].drop(number)
+            if self.ledger.strike(entry.number):
+                crew.drop(entry.number)
             raise
         if not isinstance(job, Align):
             self._observer.finished(

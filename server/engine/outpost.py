@@ -1,9 +1,9 @@
-"""The program that a `RemoteCrew` starts. It takes calls on its standard input, and ends when that does."""
+"""The program that a `RemoteCrew` starts. Its standard input is a socket, and it ends when that closes."""
 
 import logging
 import os
 import signal
-import sys
+import socket
 from functools import partial
 
 from dragoman import logs
@@ -39,9 +39,9 @@ class Outpost(logging.Handler):
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd sends it to every process, and the server drains first.
-    pipe = Pipe(sys.stdin.buffer, os.fdopen(os.dup(1), "wb"))
-    os.dup2(2, 1)  # Nothing that a library prints may get into the pipe.
+    for number in (signal.SIGTERM, signal.SIGINT):  # systemd signals every process, and the server drains first.
+        signal.signal(number, signal.SIG_IGN)
+    pipe = Pipe(socket.socket(fileno=0))
     logging.getLogger().addHandler(outpost := Outpost(pipe))
     pipe.serve(outpost)
     os._exit(0)  # Workers may be in the middle of a step.

@@ -1,17 +1,19 @@
 """Method calls between two of our own processes."""
 
 import pickle
+import socket
 import threading
 from collections import deque
 from contextlib import suppress
-from typing import IO, Any
+from typing import Any
 
 
 class Pipe:
     """Sending never waits for the other side, and calls that pile up travel together."""
 
-    def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
-        self._incoming, self._outgoing = incoming, outgoing
+    def __init__(self, end: socket.socket) -> None:
+        with end:  # It stays open as long as its files do.
+            self._incoming, self._outgoing = end.makefile("rb"), end.makefile("wb")
         self._calls: deque[tuple[str, tuple[Any, ...]]] = deque()
         self._is_due, self._is_open = threading.Event(), True
         threading.Thread(target=self._write, name="dragoman-pipe", daemon=True).start()
@@ -27,7 +29,8 @@ class Pipe:
     def serve(self, target: object) -> None:
         """Makes the other side's calls on `target`, until that side is gone."""
         try:
-            with self._incoming, suppress(EOFError, pickle.UnpicklingError):  # It may die in the middle of a message.
+            # It may die in the middle of a message, or with ours unread.
+            with self._incoming, suppress(EOFError, pickle.UnpicklingError, ConnectionError):
                 while True:
                     for method, arguments in pickle.load(self._incoming):
                         getattr(target, method)(*arguments)

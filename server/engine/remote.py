@@ -2,17 +2,23 @@
 
 import logging
 import os
+import signal
+import socket
 import subprocess
 import sys
 import threading
 import time
+from collections.abc import Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+from dragoman.bundle import WEIGHTS, Bundle
 from dragoman.errors import SetupError
+from dragoman.runtime import available_memory
 from dragoman.server.engine import crew
 from dragoman.server.engine.jobs import Owner
 from dragoman.server.engine.pipe import Pipe
@@ -22,21 +28,35 @@ log = logging.getLogger(__name__)
 PROGRAM = "dragoman.server.engine.outpost"
 """`multiprocessing` would run the caller's own script again."""
 CHECK_SECONDS = 1
+PROCESS_BYTES = 200_000_000
+"""What a busy one takes besides its weights, which it packs twice."""
+
+
+def most_processes(bundles: Iterable[Bundle]) -> int:
+    """As many as fit in half of the memory, or 0 where this Python is within another program or on Windows."""
+    if os.name != "posix" or "python" not in Path(sys.executable or "").name.lower():
+        return 0
+    weights = sum((bundle.folder / WEIGHTS).stat().st_size for bundle in bundles)
+    return available_memory() // 2 // (PROCESS_BYTES + 2 * weights)
 
 
 class RemoteCrew:
     """Used as a `Crew` is."""
 
     def __init__(self, plan: crew.Plan, owner: Owner) -> None:
-        self._process = process = subprocess.Popen(
-            [sys.executable, "-P", "-m", PROGRAM],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-            process_group=0,  # Ctrl-C is for this process, which first lets accepted work finish.
-        )
-        assert process.stdin and process.stdout
-        self.pid, self._pipe, self._owner = process.pid, Pipe(process.stdout, process.stdin), owner
+        ours, theirs = socket.socketpair()
+        folders = [
+            str(entry) for entry in sys.path if Path(entry).is_absolute()
+        ]  # The working folder may have changed.
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", PROGRAM],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(folders)},
+                process_group=0,  # Ctrl-C is for this process, which first lets accepted work finish.
+            )
+        self.pid, self._pipe, self._owner = self._process.pid, Pipe(ours), owner
         self._rows, self._is_closing = Future[int](), False
         self._asked, self._has_answered = time.monotonic(), True
         self.put, self.drop = partial(self._pipe.send, "put"), partial(self._pipe.send, "drop")
@@ -74,9 +94,13 @@ class RemoteCrew:
     def _listen(self) -> None:
         try:
             self._pipe.serve(self)
-        finally:
-            self._owner.fail()
-        message = f"A worker process ended with status {self._process.wait()}. If memory is short, lower --threads."
+        except Exception:
+            log.exception("A worker process's message could not be handled")
+            self._process.kill()
+        self._owner.fail()
+        status = self._process.wait()
+        hint = " If memory is short, lower --threads." if status == -signal.SIGKILL else ""
+        message = f"A worker process ended with status {status}.{hint}"
         if not self._rows.done():
             self._rows.set_exception(SetupError(message))
         elif not self._is_closing:
