@@ -103,6 +103,11 @@ class _Attempt(NamedTuple):
         return self.unmasked.rewrite.text
 
 
+class _Part(NamedTuple):
+    span: Span
+    options: list[Rendition]
+
+
 @dataclass
 class _Sentence:
     text: str
@@ -140,7 +145,10 @@ class _Sentence:
             gap = self._colon()
         if not gap and faults & _MENDED_BY_HALVING and len(sentences.WORD.findall(self.text)) >= MIN_WORDS_TO_HALVE:
             gap = self._gap()
-        return await self._in_halves(gap) if gap else []
+        if not gap:
+            return []
+        is_unlikely = Fault.UNTRANSLATED in faults  # It is usually in a language that the model does not read.
+        return await self._in_halves(gap, to_beat=faults if is_unlikely else frozenset())
 
     async def _whole(self) -> list[_Attempt]:
         """The hypotheses of the best attempt, soundest first. Each retry changes the stand-ins that failed."""
@@ -216,8 +224,14 @@ class _Sentence:
         is_free = not any(overlap(span[:2], gap) for span in self.spans)
         return gap if label and rest[:1].isspace() and is_free else None
 
-    async def _in_halves(self, gap: Span) -> list[Rendition]:
-        return await self._in_pieces([(0, gap[0]), (gap[1], len(self.text))])
+    async def _in_halves(self, gap: Span, to_beat: frozenset[Fault] = frozenset()) -> list[Rendition]:
+        """With faults `to_beat`, the halves go in turn, and it gives up if the first is no better."""
+        first, second = (0, gap[0]), (gap[1], len(self.text))
+        if not to_beat:
+            return await self._in_pieces([first, second])
+        part = await self._piece(first)
+        is_better = weigh(part.options[0].faults) < weigh(to_beat)
+        return self._join([part, await self._piece(second)]) if is_better else []
 
     async def _around_spans(self) -> list[Rendition]:
         """The last resort, which cannot lose a span since the model sees none."""
@@ -229,13 +243,15 @@ class _Sentence:
         return [replace(found, faults=found.faults | {Fault.FRAGMENTED}) for found in await self._in_pieces(pieces)]
 
     async def _in_pieces(self, pieces: Sequence[Span]) -> list[Rendition]:
-        async def translate(rough: Span) -> tuple[Span, list[Rendition]]:
-            piece = sentences.strip(self.text, rough, self.spans)
-            text = self.text[slice(*piece)]
-            found = await replace(self, text=text, spans=sentences.spans_within(self.spans, piece)).translate()
-            return piece, [_without_added_stop(option, text) for option in found]
+        return self._join(await asyncio.gather(*map(self._piece, pieces)))
 
-        parts = await asyncio.gather(*map(translate, pieces))
+    async def _piece(self, rough: Span) -> _Part:
+        span = sentences.strip(self.text, rough, self.spans)
+        text = self.text[slice(*span)]
+        found = await replace(self, text=text, spans=sentences.spans_within(self.spans, span)).translate()
+        return _Part(span, [_without_added_stop(option, text) for option in found])
+
+    def _join(self, parts: Sequence[_Part]) -> list[Rendition]:
         ranks = range(max(len(options) for _, options in parts))
         return [stitch(self.text, [(piece, nth(options, rank)) for piece, options in parts]) for rank in ranks]
 
