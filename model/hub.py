@@ -24,7 +24,7 @@ def locate(model: str) -> Path:
     """The folder for a path or a hub name (`NAME@REVISION`). The network is used only if nothing whole is cached."""
     if (folder := Path(model).expanduser()).is_dir():
         return folder
-    from huggingface_hub import snapshot_download  # Slow to import, and a folder does not need it.
+    from huggingface_hub import close_session, snapshot_download  # Slow to import, and a folder does not need it.
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     name, _, revision = model.partition("@")
@@ -48,6 +48,8 @@ def locate(model: str) -> Path:
                     f"{model} is not a folder, and could not be downloaded from Hugging Face. "
                     f"Check the name and the network. ({reason})"
                 ) from None
+            finally:
+                close_session()  # Or its idle connections would stay open as long as the server runs.
             if weight_files(folder) and any((folder / file).exists() for file in SENTENCEPIECE_MODELS):
                 return folder
     raise SetupError(f"{model} has no SentencePiece model or no weights. docs/models.md lists what can be imported.")
