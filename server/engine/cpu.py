@@ -59,10 +59,13 @@ class CpuBackend:
         return True
 
     def run_pairs(self, graph: str, pairs: Sequence[tuple[list[int], list[int]]]) -> Array:
-        options = RunOptions()
-        if sum(len(source) + len(target) for source, target in pairs) > MAX_KEPT_TOKENS:
+        options, is_long = RunOptions(), sum(len(source) + len(target) for source, target in pairs) > MAX_KEPT_TOKENS
+        if is_long:
             options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
-        return runtime.run(self.session(graph), runtime.pack_pairs(pairs), options)[0]
+        result = runtime.run(self.session(graph), runtime.pack_pairs(pairs), options)[0]
+        if is_long:
+            runtime.release_freed_memory()
+        return result
 
     def runner(self) -> "CpuRunner":
         return CpuRunner(self)
