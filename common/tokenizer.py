@@ -67,6 +67,13 @@ class Tokenizer:
         reading, writing = self.vocabulary.sources[source], self.vocabulary.targets[target]
         return Prompt(encoder=writing.encoder + reading.encoder, decoder=(self.vocabulary.start_id, *writing.decoder))
 
+    @cached_property
+    def order_words(self) -> frozenset[str]:
+        """The words with which prompts begin, for a model that is told its task in plain text."""
+        pieces = self.vocabulary.source_pieces or self.vocabulary.pieces
+        firsts = (pieces[prompt.encoder[0]] for prompt in self.vocabulary.targets.values() if prompt.encoder)
+        return frozenset(piece.removeprefix(WORD_START) for piece in firsts if piece.startswith(WORD_START))
+
     def copies(self, text: str) -> bool:
         """Whether the model can both read and write these characters."""
         return self.source.keeps(text) and self.target.keeps(text)

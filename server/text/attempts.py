@@ -62,10 +62,11 @@ async def _translate(text: str, spans: Sequence[Protected], model: Model, aligne
     encoder = model.tokenizer.source
     spans = combine([*spans, *find_unreadable(text, encoder.keeps)], text)
     shouting, odd = capitals.find_shouting(text, spans, encoder), find_odd_spacing(text, spans)
-    if not shouting and not odd:
+    is_order = capitals.reads_as_order(text, spans, model.tokenizer)
+    if not (shouting or odd or is_order):
         return await _Sentence(text, spans, model, aligned).translate()
 
-    plain = Rewrite(capitals.calm(text, shouting), odd)
+    plain = Rewrite(capitals.calm(text[0].upper() + text[1:] if is_order else text, shouting), odd)
     moved = [span._replace(start=start, end=end) for span in spans for start, end in [plain.forward(span[:2])]]
     needs_links = aligned or shouting not in ([], [(0, len(text))])
     renditions = []
@@ -78,6 +79,7 @@ async def _translate(text: str, spans: Sequence[Protected], model: Model, aligne
         if found.text == _unchanged(plain.text, moved, found.cost).text:
             rendition = _unchanged(text, spans, found.cost, found.faults)
         else:
+            rendition = capitals.start_small(rendition) if is_order else rendition
             rendition = restore_spacing(capitals.shout(rendition, text, shouting, spans), text, odd)
         renditions.append(rendition)
     return renditions

@@ -1,4 +1,7 @@
-"""Models translate capitals badly, so they read such words in small letters, and the capitals are put back."""
+"""Models translate capitals badly, so they read such words in small letters, and the capitals are put back.
+
+It is the other way round for a text that begins as the model's prompt does: a capital keeps it from being obeyed.
+"""
 
 from collections.abc import Sequence
 
@@ -8,7 +11,7 @@ from dragoman.server.text.alignment import strongest
 from dragoman.server.text.rendition import Rendition
 from dragoman.server.text.rewrite import Edit, overlap
 from dragoman.server.text.spans import Protected
-from dragoman.tokenizer import WORD_START, Encoder, Span
+from dragoman.tokenizer import WORD_START, Encoder, Span, Tokenizer
 
 _RUN = regex.compile(r"\b\p{Lu}{2}[\p{Lu}'’]*\b(?:[ ,-]+\p{Lu}[\p{Lu}'’]*\b)*")
 _SMALL = regex.compile(r"[\p{Ll}\p{Lo}]+")  # Or of a script that has no capitals.
@@ -57,6 +60,16 @@ def shout(rendition: Rendition, text: str, shouting: Sequence[Span], spans: Sequ
             if letter.islower() and _holds(places, index) and not _holds(kept, index)
         ]
     )
+
+
+def reads_as_order(text: str, spans: Sequence[Protected], tokenizer: Tokenizer) -> bool:
+    return text.partition(" ")[0] in tokenizer.order_words and text[0].islower() and all(span.start for span in spans)
+
+
+def start_small(rendition: Rendition) -> Rendition:
+    first = rendition.text.partition(" ")[0]
+    is_free = first.istitle() and all(copy.target[0] for copy in rendition.copies)
+    return rendition.edited([Edit(0, 1, first[0].lower())]) if is_free else rendition
 
 
 def _holds(spans: Sequence[Span], index: int) -> bool:
