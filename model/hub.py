@@ -49,7 +49,8 @@ def locate(model: str) -> Path:
                     f"Check the name and the network. ({reason})"
                 ) from None
             finally:
-                close_session()  # Or its idle connections would stay open as long as the server runs.
+                if not cached:  # The whole process shares that client, so it is left alone unless it was used.
+                    close_session()  # Or its idle connections would stay open as long as the server runs.
             if weight_files(folder) and any((folder / file).exists() for file in SENTENCEPIECE_MODELS):
                 return folder
     raise SetupError(f"{model} has no SentencePiece model or no weights. docs/models.md lists what can be imported.")
