@@ -88,13 +88,22 @@ def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path):
     assert "other settings" in dragoman(*command, tmp_path / "killed", "--seed", 2).stderr
 
 
+DRAGOMAN_LEAVING_NO_GROUP = """
+import pathlib, runpy
+try:
+    runpy.run_module("dragoman", run_name="__main__")
+finally:
+    threads = [name.read_text() for name in pathlib.Path("/proc/self/task").glob("*/comm")]
+    assert not any("gloo" in thread for thread in threads), f"these can abort the process as it exits: {threads}"
+"""
+
+
 def test_two_processes_learn_what_one_does_in_two_passes(data, marian, tmp_path):
     command = [*data, "--from", marian, "--steps", "6", "--dropout", "0", "--precision", "fp32", "--validations", "1"]
     train(*command, "--accumulate", 2, "--out", tmp_path / "one")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    subprocess.run(
-        [*torchrun, "--nproc-per-node", "2", "-m", "dragoman", *command, "--out", tmp_path / "two"], check=True
-    )
+    (script := tmp_path / "rank.py").write_text(DRAGOMAN_LEAVING_NO_GROUP)
+    subprocess.run([*torchrun, "--nproc-per-node", "2", script, *command, "--out", tmp_path / "two"], check=True)
     assert_same_weights(tmp_path / "one", tmp_path / "two", atol=3e-4)
     name = "decoder.layers.0.feed_forward.up.weight"
     one, two, start = (load_checkpoint(folder).weight(name) for folder in (tmp_path / "one", tmp_path / "two", marian))

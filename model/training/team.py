@@ -8,6 +8,10 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
+
+# DistributedDataParallel would import this later, and its default arguments would then keep the group for good.
+# The group's threads must end before Python does: one that asks for the GIL during shutdown aborts the process.
+import torch.distributed.nn
 from torch import distributed
 
 from dragoman.errors import SetupError
