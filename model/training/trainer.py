@@ -24,7 +24,7 @@ class Trainer:
         self._trained = {name: tensor for name, tensor in network.named_parameters() if tensor.requires_grad}
         self._objective: nn.Module = Objective(network, prompt_length, recipe.label_smoothing)
         if team.size > 1:
-            self._objective = DistributedDataParallel(self._objective)
+            self._objective = DistributedDataParallel(self._objective, broadcast_buffers=False)
         self._optimizers = _optimizers(self._trained, recipe)
         self._low_precision = _low_precision(team.device, network) if mixed else None
         self._scaler = torch.amp.GradScaler(team.device.type, enabled=self._low_precision == torch.float16)
