@@ -1,7 +1,9 @@
 import os
+import sys
 
 import pytest
 
+from tests.support import traced_server
 from tests.support.process import Server, dragoman
 
 BODY = {"text": "Hello."}
@@ -29,6 +31,13 @@ def test_a_wrong_key_is_refused(guarded, path, status):
 def test_a_right_key_is_accepted_and_not_logged(guarded, header):
     assert guarded.client.post("/translate", json=BODY, headers=header).status_code == 200
     assert "from-" not in guarded.log
+
+
+def test_a_hosts_tracing_gets_no_text_or_key(tiny_bundle):
+    with Server(tiny_bundle, command=(sys.executable, "-u", "-m", traced_server.__name__)) as server:
+        assert server.client.get("/v2/translate?text=zebra&auth_key=zebra&target_lang=DE").status_code == 200
+        server.client.get("/health")  # The first request's span has ended by now.
+        assert "zebra" not in server.log
 
 
 def test_each_key_has_its_own_rate_limit(guarded):

@@ -30,6 +30,7 @@ def create_app(service: Service, root_path: str = "", cors_origins: Sequence[str
         redoc_url=None,
         redirect_slashes=False,
         swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True},
+        telemetry={"tracing": False, "logs": False},  # Query strings and exceptions can hold text and keys.
         exception_handlers={RequestValidationError: _refuse, HTTPException: _refuse},
     )
     app.state.service = service
