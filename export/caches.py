@@ -25,7 +25,7 @@ class Reach(NamedTuple):
 
 
 class CachedAttention(ABC):
-    """For one step, in which each row adds one token to its own caches and reads them."""
+    """For one step, in which each row adds one token to its own caches and reads them. States are [rows, 1, width]."""
 
     def __init__(self, layers: Layers, shape: CacheShape, positions: Value, source_lengths: Value) -> None:
         self.layers, self.graph, self.shape = layers, layers.graph, shape
@@ -42,16 +42,15 @@ class CachedAttention(ABC):
 
     def attend(self, layer: int, projections: Value) -> Value:
         graph = self.graph
-        query, *fresh = graph.split(graph.reshape(projections, 0, 1, -1), 3)
+        query, *fresh = graph.split(projections, 3)
         caches = []
         for name, entry in zip(self._inputs("self", layer), fresh, strict=True):
             written = graph.op("TensorScatter", name, self._entry(entry), self._positions)
             caches.append(graph.output(f"{name}{IN_PLACE}written", written))
-        return graph.reshape(self._read(query, caches, self._own), 0, -1)
+        return self._read(query, caches, self._own)
 
     def attend_to_source(self, layer: int, query: Value) -> Value:
-        query = self.graph.reshape(query, 0, 1, -1)
-        return self.graph.reshape(self._read(query, self._inputs("cross", layer), self._source), 0, -1)
+        return self._read(query, self._inputs("cross", layer), self._source)
 
     def _inputs(self, kind: str, layer: int) -> list[Value]:
         dtype = np.int8 if self.layers.int8 else self.layers.dtype

@@ -36,13 +36,13 @@ class GraphWriter:
         layers = self._start("step")
         graph = layers.graph
         rows = graph.input("rows", np.int64, [None, 3])
-        tokens, positions, source_lengths = (graph.reshape(column, -1) for column in graph.split(rows, 3))
-        caches = (CpuAttention if self.device == "cpu" else CudaAttention)(
-            layers, self.cache, positions, source_lengths
-        )
+        # Each is [rows, 1]. The states keep that axis, which attention wants, and so need no reshaping in a layer.
+        tokens, positions, source_lengths = graph.split(rows, 3)
+        attention = CpuAttention if self.device == "cpu" else CudaAttention
+        caches = attention(layers, self.cache, graph.reshape(positions, -1), graph.reshape(source_lengths, -1))
         states = layers.stack("decoder", tokens, positions, caches.attend, caches.attend_to_source)
         if with_states:
-            states = graph.output("states", states)
+            graph.output("states", graph.reshape(states, 0, -1))
         log_probs, ids = output.candidates(layers, states)
         # One tensor, so that a GPU makes one copy. fp32 holds ids up to 16 million exactly.
         graph.output("candidates", graph.op("Concat", log_probs, graph.cast(ids, np.float32), axis=1))

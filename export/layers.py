@@ -1,6 +1,7 @@
 """The network as ONNX nodes, for every device and precision. It mirrors `model/network.py`.
 
-States are [tokens, width]. How a token finds the others is left to the attention functions that the graphs pass in.
+States are [tokens, width], or in a step [rows, 1, width]. How a token finds the others is left to the attention
+functions that the graphs pass in.
 """
 
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from dragoman.bundle import Device, Precision
-from dragoman.export.graph import Graph, Value
+from dragoman.export.graph import Graph, Value, ints
 from dragoman.export.quantize import MIDDLE, Int8Matrix
 from dragoman.model import positions
 from dragoman.model.checkpoint import Checkpoint
@@ -28,12 +29,10 @@ _QKV = ("query", "key", "value")
 
 
 class Product(NamedTuple):
-    """values * row_scales + bias, left undone so that the next operator may absorb a part."""
+    """values + bias, left undone so that the next operator may absorb the sum."""
 
     values: Value
-    row_scales: Value | None = None
-    """Only in int8, and so only on the CPU."""
-    bias: Value | None = None
+    bias: Value | None
 
 
 class Layers:
@@ -48,7 +47,8 @@ class Layers:
     def stack(
         self, side: Side, tokens: Value, places: Value, attend: Attend, attend_to_source: Attend | None = None
     ) -> Value:
-        self._middles[side] = self.graph.op("Expand", MIDDLE, self.graph.op("Shape", self.graph.reshape(tokens, -1, 1)))
+        op = self.graph.op
+        self._middles[side] = op("Expand", MIDDLE, op("Shape", op("Unsqueeze", tokens, ints(-1))))
         sublayers: dict[str, Callable[[Side, str, Value], Product]] = {}
         for layer in range(self.config.layers(side)):
             name = f"{side}.layers.{layer}"
@@ -80,17 +80,12 @@ class Layers:
             bias = bias + self.checkpoint.weight(f"{side}.relative_bias.weight").T[:, buckets]
         return bias
 
-    def product(self, side: Side, x: Value, name: str, matrix: Callable[[], Array], rectify: bool = False) -> Product:
+    def product(self, side: Side, x: Value, name: str, matrix: Callable[[], Array], rectify: bool = False) -> Value:
         """`x @ matrix`, or `relu(x) @ matrix`, where `x` has a row for each of that side's tokens."""
         if self.int8:
             weights = Int8Matrix(self.graph, name, matrix)
-            return Product(*(weights.after_relu(x) if rectify else weights.with_row_scales(x, self._middles[side])))
-        return Product(self.graph.op("MatMul", self.graph.op("Relu", x) if rectify else x, self.floats(name, matrix)))
-
-    def finish(self, product: Product) -> Value:
-        values, row_scales, bias = product
-        values = self.graph.op("Mul", values, row_scales) if row_scales else values
-        return self.graph.op("Add", values, bias) if bias else values
+            return weights.after_relu(x) if rectify else weights.with_row_scales(x, self._middles[side])
+        return self.graph.op("MatMul", self.graph.op("Relu", x) if rectify else x, self.floats(name, matrix))
 
     def floats(self, name: str, make: Callable[[], Array] | None = None) -> Value:
         """A weight in the graph's floating-point type: the checkpoint's own, unless `make` computes it."""
@@ -121,12 +116,14 @@ class Layers:
             return np.concatenate([self.checkpoint.weight(f"{name}.{kind}") for name in names]).T
 
         label, self.linear_inputs[names] = "+".join(names), x
-        product = self.product(side, x, label, partial(joined, "weight"), rectify)
-        bias = self.floats(f"{label}.bias", partial(joined, "bias")) if self.config.biases else None
-        return product._replace(bias=bias)
+        values = self.product(side, x, label, partial(joined, "weight"), rectify)
+        return Product(values, self.floats(f"{label}.bias", partial(joined, "bias")) if self.config.biases else None)
+
+    def _finish(self, product: Product) -> Value:
+        return self.graph.op("Add", *product) if product.bias else product.values
 
     def _linear(self, side: Side, x: Value, *names: str) -> Value:
-        return self.finish(self._weigh(side, x, *names))
+        return self._finish(self._weigh(side, x, *names))
 
     def _add_and_norm(self, name: str, states: Value, change: Product) -> tuple[Value, Value]:
         """The new states, and the next sublayer's input."""
@@ -137,7 +134,7 @@ class Layers:
             x, *unused, total = graph.multi_op(f"com.microsoft.{kind}", 4, *operands, epsilon=config.norm_epsilon)
             graph.omit(*unused, *([] if config.norm_first else [total]))
         else:
-            total = graph.op("Add", self.finish(change), states)
+            total = graph.op("Add", self._finish(change), states)
             x = self._norm(name, total)
         return total if config.norm_first else x, x
 
@@ -158,13 +155,8 @@ class Layers:
         if self.config.gated:
             gate, up = self.graph.split(self._linear(side, x, f"{name}.gate", f"{name}.up"), 2)
             return self._weigh(side, self.graph.op("Mul", self._activate(gate), up), f"{name}.down")
-        hidden = self._weigh(side, x, f"{name}.up")
-        if self.config.activation != "relu":
-            return self._weigh(side, self._activate(self.finish(hidden)), f"{name}.down")
-        if hidden.bias or not hidden.row_scales:
-            return self._weigh(side, self.finish(hidden), f"{name}.down", rectify=True)
-        down = self._weigh(side, hidden.values, f"{name}.down", rectify=True)  # A scale passes through a ReLU.
-        return down._replace(row_scales=self.graph.op("Mul", down.row_scales, hidden.row_scales))
+        hidden, is_relu = self._linear(side, x, f"{name}.up"), self.config.activation == "relu"
+        return self._weigh(side, hidden if is_relu else self._activate(hidden), f"{name}.down", rectify=is_relu)
 
     def _activate(self, x: Value) -> Value:
         match self.config.activation:

@@ -40,9 +40,9 @@ class OutputLayer:
         return bias
 
     def candidates(self, layers: Layers, states: Value) -> tuple[Value, Value]:
-        """The best next tokens' log-probabilities and ids, each [rows, CANDIDATES], best first."""
+        """From a step's states: the best next tokens' log-probabilities and ids, each [rows, CANDIDATES], in order."""
         graph, parts = layers.graph, self._logits(layers, states, banned=True)
-        logits = graph.op("Concat", *parts, axis=1) if len(parts) > 1 else parts[0]
+        logits = graph.reshape(graph.op("Concat", *parts, axis=-1) if len(parts) > 1 else parts[0], 0, -1)
         log_probs, ids = graph.multi_op("TopK", 2, graph.op("LogSoftmax", logits), ints(CANDIDATES))
         return log_probs, ids
 
@@ -76,7 +76,7 @@ class OutputLayer:
         def of_part(part: range) -> Value:
             name, columns, offsets = f"output.{part.start}", matrix[:, part.start : part.stop], bias[part]
             if layers.dtype == np.float32:
-                logits = layers.finish(layers.product("decoder", states, name, lambda: columns))
+                logits = layers.product("decoder", states, name, lambda: columns)
             else:  # 16-bit logits would tie, so this one product is in fp32.
                 logits = graph.op("MatMul", graph.cast(states, np.float32), graph.weights.add(name, lambda: columns))
             if not offsets.any():

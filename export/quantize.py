@@ -35,28 +35,30 @@ class Int8Matrix:
 
     def with_fixed_scale(self, x: Value, step: float, bias: Operand = None) -> Value:
         """`x @ matrix + bias`, with `x` rounded to multiples of `step`."""
-        return self._multiply(self._graph.op("QuantizeLinear", x, np.float32(step), MIDDLE), step, MIDDLE, bias)
+        scale = np.float32(step)
+        return self._multiply(self._graph.op("QuantizeLinear", x, scale, MIDDLE), scale, MIDDLE, bias)
 
-    def with_row_scales(self, x: Value, middles: Value) -> tuple[Value, Value]:
-        """`x @ matrix`, and the [rows, 1] scales that it is still to be multiplied by.
+    def with_row_scales(self, x: Value, middles: Value) -> Value:
+        """`x @ matrix`. Each row has its own scale, so one user's text never changes another's.
 
-        Each row has its own, so one user's text never changes another's. `middles` is `MIDDLE` for each row.
+        `middles` is `MIDDLE` for each row.
         """
         op = self._graph.op
         scales = op("Mul", op("ReduceMax", op("Abs", x), ints(-1)), np.float32(1 / 127))
-        return self._multiply(self._round_rows(x, scales, middles), 1, MIDDLE), scales
+        return self._multiply(self._round_rows(x, scales, middles), scales, MIDDLE)
 
-    def after_relu(self, x: Value) -> tuple[Value, Value]:
+    def after_relu(self, x: Value) -> Value:
         """As `with_row_scales`, for `relu(x)`. Rounding to unsigned values is the ReLU."""
         op = self._graph.op
         scales = op("Mul", op("Relu", op("ReduceMax", x, ints(-1))), np.float32(1 / 255))
-        return self._multiply(self._round_rows(x, scales), 1, np.uint8(0)), scales
+        return self._multiply(self._round_rows(x, scales), scales, np.uint8(0))
 
     def _round_rows(self, x: Value, scales: Value, zeros: Value | None = None) -> Value:
         """A scale of 0 makes NaNs, which round to some integer and are then multiplied by that 0."""
         width = self._graph.weights.tensors[self._weights].dims[0]
-        return self._graph.op("QuantizeLinear", x, scales, zeros, axis=1, block_size=width)  # `axis=0` is slower.
+        return self._graph.op("QuantizeLinear", x, scales, zeros, axis=-1, block_size=width)  # `axis=0` is slower.
 
-    def _multiply(self, rounded: Value, step: float, zero: np.uint8, bias: Operand = None) -> Value:
-        operands = (rounded, self._weights, np.float32(step), self._scales, zero, None, bias)
+    def _multiply(self, rounded: Value, scales: Operand, zero: np.uint8, bias: Operand = None) -> Value:
+        """The operator applies the rows' scales last, even to a lone row, so a bias suits only a fixed scale."""
+        operands = (rounded, self._weights, scales, self._scales, zero, None, bias)
         return self._graph.op("com.microsoft.MatMulIntegerToFloat", *operands)

@@ -48,7 +48,7 @@ class Screen:
     def candidates(self, layers: Layers, states: Value) -> tuple[Value, Value]:
         """As `OutputLayer.candidates`."""
         graph, op, output = layers.graph, layers.graph.op, self.output
-        config, groups = layers.config, len(self.bias) // GROUP_SIZE
+        config, groups, states = layers.config, len(self.bias) // GROUP_SIZE, graph.reshape(states, 0, -1)
         projected = op(
             "MatMul", op("Sub", states, self.mean), layers.floats("screen.projection", lambda: self.projection)
         )
