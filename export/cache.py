@@ -6,10 +6,11 @@ import os
 from pathlib import Path
 
 from filelock import FileLock
+from xxhash import xxh3_128
 
 from dragoman.bundle import Bundle, Device, Precision
 from dragoman.errors import SetupError
-from dragoman.files import checksum, remove_drafts
+from dragoman.files import remove_drafts
 from dragoman.model import hub
 from dragoman.runtime import release_freed_memory
 
@@ -46,7 +47,11 @@ def cached_bundle(
 
 
 def _key(source: Path) -> str:
-    """Covers the model's files, and the code that reads and exports them."""
+    """Covers the model's files, and the code that reads and exports them. SHA-256 would slow every start."""
     export, model = Path(__file__).parent, Path(hub.__file__).parent
     code = sorted([*export.glob("*.py"), *model.glob("*.py"), *model.glob("families/*.py")])
-    return hashlib.sha256("".join(map(checksum, [*hub.model_files(source), *code])).encode()).hexdigest()[:24]
+    key = xxh3_128()
+    for path in (*hub.model_files(source), *code):
+        with path.open("rb") as file:
+            key.update(hashlib.file_digest(file, xxh3_128).digest())
+    return key.hexdigest()
