@@ -46,6 +46,20 @@ def test_two_processes_export_once_and_a_damaged_cache_is_mended(marian, tmp_pat
     assert weights.read_bytes() == whole
 
 
+def test_the_cache_goes_by_a_models_content_and_not_its_place(marian, tmp_path):
+    def is_exported(model):
+        done = dragoman("prepare", model, "--cache-dir", tmp_path / "cache")
+        assert done.returncode == 0
+        return "Exporting" in done.stderr
+
+    copy = shutil.copytree(marian, tmp_path / "copy")
+    assert [is_exported(marian), is_exported(copy)] == [True, False]
+    content = bytearray((copy / "model.safetensors").read_bytes())
+    content[-4] ^= 1  # The last weight's lowest bit.
+    (copy / "model.safetensors").write_bytes(content)
+    assert is_exported(copy)
+
+
 def test_a_killed_export_leaves_nothing_behind(marian, tmp_path):
     with subprocess.Popen([*DRAGOMAN, "prepare", "--cache-dir", tmp_path]) as process:
         wait_until(lambda: any(tmp_path.glob(".*draft*/**/weights.bin")), seconds=120)
