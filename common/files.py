@@ -6,11 +6,11 @@ import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import zip_longest
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from dragoman.errors import InvalidInputError, SetupError
 
@@ -55,9 +55,9 @@ def read_parallel(one: Path, other: Path) -> Iterator[tuple[str, str]]:
             raise InvalidInputError(f"{one} has {counts[0]} lines and {other} has {counts[1]}. They must match.")
 
 
-def checksum(path: Path) -> str:
+def checksum(path: Path, algorithm: Callable[[], Any] = hashlib.sha256) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return hashlib.file_digest(file, algorithm).hexdigest()
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Keeps exported bundles, so that a model is exported once."""
 
-import hashlib
 import logging
 import os
 from pathlib import Path
@@ -10,7 +9,7 @@ from xxhash import xxh3_128
 
 from dragoman.bundle import Bundle, Device, Precision
 from dragoman.errors import SetupError
-from dragoman.files import remove_drafts
+from dragoman.files import checksum, remove_drafts
 from dragoman.model import hub
 from dragoman.runtime import release_freed_memory
 
@@ -50,8 +49,5 @@ def _key(source: Path) -> str:
     """Covers the model's files, and the code that reads and exports them. SHA-256 would slow every start."""
     export, model = Path(__file__).parent, Path(hub.__file__).parent
     code = sorted([*export.glob("*.py"), *model.glob("*.py"), *model.glob("families/*.py")])
-    key = xxh3_128()
-    for path in (*hub.model_files(source), *code):
-        with path.open("rb") as file:
-            key.update(hashlib.file_digest(file, xxh3_128).digest())
-    return key.hexdigest()
+    checksums = (checksum(path, xxh3_128) for path in (*hub.model_files(source), *code))
+    return xxh3_128("".join(checksums).encode()).hexdigest()
