@@ -40,7 +40,7 @@ class OutputLayer:
         return bias
 
     def candidates(self, layers: Layers, states: Value) -> tuple[Value, Value]:
-        """From a step's states: the best next tokens' log-probabilities and ids, each [rows, CANDIDATES], in order."""
+        """From a step's states: the next tokens' log-probabilities and ids, each [rows, CANDIDATES], best first."""
         graph, parts = layers.graph, self._logits(layers, states, banned=True)
         logits = graph.reshape(graph.op("Concat", *parts, axis=-1) if len(parts) > 1 else parts[0], 0, -1)
         log_probs, ids = graph.multi_op("TopK", 2, graph.op("LogSoftmax", logits), ints(CANDIDATES))
